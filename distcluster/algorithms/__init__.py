@@ -1,0 +1,1 @@
+"""Each algorithm as a short loop of passes."""

@@ -1,0 +1,111 @@
+"""What a pass does to a range of blocks, wherever it runs."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
+from threadpoolctl import ThreadpoolController
+
+from distcluster.storage.rows import Grid, Rows, Span, WritableRows
+
+Merge = Callable[[Any, Any], Any]
+Forest = list[tuple[int, int, Any]]
+"""Summaries of adjacent subtrees, each with its first block and its number of blocks."""
+
+
+class Input(Protocol):
+    def block(self, span: Span) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Job:
+    """A pure kernel with its inputs and outputs.
+
+    Summaries merge along one binary tree over the block numbers, so the rounding is the same
+    however the blocks are shared among tasks.
+    """
+
+    kernel: Callable[..., Any]
+    grid: Grid
+    inputs: Sequence[Input]
+    outputs: Sequence[WritableRows] = ()
+    merge: Merge | None = None
+    resume: bool = False
+
+    def fold(self, blocks: range, on_block: Callable[[], None] = lambda: None) -> Forest:
+        forest: Forest = []
+        with one_blas_thread():
+            for number in blocks:
+                if number + 1 in blocks:
+                    self._expect(self.grid.span(number + 1))
+                self._graft(forest, (number, 1, self._apply(self.grid.span(number))))
+                on_block()
+        return forest
+
+    def join(self, forests: Iterable[Forest]) -> Forest:
+        """Merge the results of adjacent ranges."""
+        joined: Forest = []
+        for forest in forests:
+            for tree in forest:
+                self._graft(joined, tree)
+        return joined
+
+    def total(self, forest: Forest) -> Any:
+        return functools.reduce(self._merge, (summary for _, _, summary in forest))
+
+    def _expect(self, span: Span) -> None:
+        for source in self.inputs:
+            if isinstance(source, Rows):
+                source.expect(span)
+
+    def _apply(self, span: Span) -> Any:
+        if self.resume and all(output.has(span) for output in self.outputs):
+            return None
+        result = self.kernel(*(source.block(span) for source in self.inputs))
+        if not self.outputs:
+            return result
+        parts = result if isinstance(result, tuple) else (result,)
+        for output, block in zip(self.outputs, parts, strict=False):
+            output.put(span, block)
+        return parts[-1] if self.merge else None
+
+    def _graft(self, forest: Forest, tree: tuple[int, int, Any]) -> None:
+        first, size, summary = tree
+        while forest and forest[-1][1] == size and forest[-1][0] % (2 * size) == 0:
+            first, _, left = forest.pop()
+            size, summary = 2 * size, self._merge(left, summary)
+        forest.append((first, size, summary))
+
+    def _merge(self, left: Any, right: Any) -> Any:
+        return self.merge(left, right) if self.merge else None
+
+
+def share_out(count: int, tasks: int) -> list[range]:
+    """Cut `count` blocks into at most `tasks` ranges of nearly equal length."""
+    tasks = min(count, tasks)
+    return [range(count * i // tasks, count * (i + 1) // tasks) for i in range(tasks)]
+
+
+_controller = functools.cache(ThreadpoolController)
+_lock = threading.Lock()
+_limits: list[Any] = []
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Limit BLAS for the whole process, until the last thread that asked for it leaves."""
+    with _lock:
+        _limits.append(_limits[0] if _limits else _controller().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _lock:
+            limit = _limits.pop()
+            if not _limits:
+                limit.restore_original_limits()

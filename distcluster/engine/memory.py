@@ -1,0 +1,175 @@
+"""The memory limit, and what each process may keep between passes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import uuid
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+from dask.utils import format_bytes, parse_bytes
+
+from distcluster.arrays import Block
+from distcluster.storage.rows import Rows, Span, size_of
+
+LIBRARIES = 350_000_000  # The interpreter, with NumPy, SciPy, numba and Dask loaded.
+DEFAULT_PER_THREAD = 480_000_000
+SMALLEST_LIMIT = 1_000_000
+
+
+@functools.cache
+def machine_memory() -> int:
+    """The machine's memory or the cgroup's limit, without the slow import of `distributed`."""
+    limits = [psutil.virtual_memory().total]
+    for path in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", path).read_text()))
+    return int(min(limits))
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Bytes for one process."""
+
+    limit: int
+    """Work that cannot be done within this is refused."""
+    target: int
+    """What to stay within when there is a choice."""
+
+    @classmethod
+    def of(cls, memory_limit: int | str | None, available: int, threads: int) -> Budget:
+        if memory_limit is None:
+            # More than this buys little: the page cache holds whatever is left in the store.
+            return cls(
+                available, min(available // 2, LIBRARIES + DEFAULT_PER_THREAD * max(threads, 2))
+            )
+        try:
+            limit = parse_bytes(memory_limit)
+        except ValueError:
+            limit = 0
+        if limit < SMALLEST_LIMIT:
+            raise ValueError(f"memory_limit must be a size such as '2GB', not {memory_limit!r}.")
+        return cls(limit, limit)
+
+    @property
+    def half(self) -> int:
+        """Half of the working memory is for running tasks, and half for what is kept."""
+        return int(max(self.target - LIBRARIES, self.target / 4)) // 2
+
+    def require(self, needed: float, what: str, advice: str) -> None:
+        if needed > self.limit:
+            raise ValueError(
+                f"{what} would need about {format_bytes(int(needed))} of memory, but the limit is "
+                f"{format_bytes(self.limit)}. {advice}, or raise memory_limit."
+            )
+
+
+@dataclass
+class _Holdings:
+    used: int = 0
+    cached: dict[Hashable, tuple[Any, int]] = field(default_factory=dict)
+
+
+_holdings: dict[str, _Holdings] = {}
+_lock = threading.RLock()  # A finalizer may give memory back while this thread holds the lock.
+
+
+def release(token: str) -> None:
+    _holdings.pop(token, None)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One fit's allowance, in whichever process it is used.
+
+    What is cached saves time and never changes a result, so losing it costs only time. Nothing
+    is evicted to admit another block, because a pass would evict each block just before its turn.
+    """
+
+    size: int
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def _here(self) -> _Holdings:
+        return _holdings.setdefault(self.token, _Holdings())
+
+    def reserve(self, nbytes: int) -> bool:
+        with _lock:
+            if fits := self._here.used + nbytes <= self.size:
+                self._here.used += nbytes
+            return fits
+
+    def give_back(self, nbytes: int) -> None:
+        with _lock:
+            if self.token in _holdings:
+                self._here.used -= nbytes
+
+    def keep(self, key: Hashable, value: Any, nbytes: int) -> None:
+        with _lock:
+            self.take(key)
+            if self.reserve(nbytes):
+                self._here.cached[key] = value, nbytes
+
+    def peek(self, key: Hashable) -> Any:
+        return self._here.cached.get(key, (None, 0))[0]
+
+    def take(self, key: Hashable) -> Any:
+        with _lock:
+            value, nbytes = self._here.cached.pop(key, (None, 0))
+            self.give_back(nbytes)
+            return value
+
+    def forget(self, name: str) -> None:
+        """Drop the blocks that one `Memo` or `CachedRows` left in this process."""
+        with _lock:
+            cached = _holdings[self.token].cached if self.token in _holdings else {}
+            for key in [key for key in cached if isinstance(key, tuple) and key[0] == name]:
+                self.take(key)
+
+
+@dataclass(frozen=True)
+class Memo:
+    """As an input to a pass, gives the kernel a place to leave hints for the next pass.
+
+    A kernel takes its hint away before changing it, so a task that runs twice does no harm.
+    """
+
+    pool: Pool
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+    place: Span | None = None
+
+    def block(self, span: Span) -> Memo:
+        return Memo(self.pool, self.name, span)
+
+    def take(self) -> Any:
+        return self.pool.take((self.name, self.place))
+
+    def keep(self, hint: Any, nbytes: int) -> None:
+        self.pool.keep((self.name, self.place), hint, nbytes)
+
+
+class CachedRows(Rows):
+    """Rows whose blocks stay in the process that read them, while there is room."""
+
+    def __init__(self, source: Rows, pool: Pool) -> None:
+        self.source, self.pool, self.name = source, pool, uuid.uuid4().hex
+        self.shape, self.dtype, self.grid = source.shape, source.dtype, source.grid
+        self.sparse, self.in_memory = source.sparse, source.in_memory
+
+    def read(self, start: int, stop: int) -> Block:
+        key = self.name, start, stop
+        if (block := self.pool.peek(key)) is None:
+            block = self.source.read(start, stop)
+            if not self.sparse and block.base is not None and block.base.nbytes > 2 * block.nbytes:
+                block = block.copy()  # A view would keep alive more than it is charged for.
+            self.pool.keep(key, block, size_of(block))
+        return block
+
+    def expect(self, span: Span) -> None:
+        if self.pool.peek((self.name, span.start, span.stop)) is None:
+            self.source.expect(span)

@@ -1,0 +1,252 @@
+"""The pass, and all that one fit knows about schedulers, memory, storage and progress."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import os
+import sys
+import time
+import uuid
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+import dask
+import numpy as np
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes
+from numpy.typing import DTypeLike
+
+from distcluster import __version__
+from distcluster.arrays import Block
+from distcluster.engine.cluster import Cluster
+from distcluster.engine.job import Input, Job, Merge, one_blas_thread
+from distcluster.engine.memory import Budget, CachedRows, Memo, Pool, machine_memory, release
+from distcluster.engine.progress import Progress, progress_for
+from distcluster.engine.threads import Threads
+from distcluster.storage.record import fingerprint
+from distcluster.storage.rows import Grid, MemoryRows, Rows, WritableRows, size_of
+from distcluster.storage.stage import Stage
+from distcluster.storage.store import Store
+from distcluster.storage.zarr_rows import StoredRows, zarr_rows
+
+Result = TypeVar("Result")
+
+TASK_BYTES = 48_000_000  # A block, what is made from it, and a few summaries.
+TRAVELS_WITH_TASKS = 4_000_000
+
+
+class Runtime:
+    """A context in which to run passes, on Dask's active client or else on threads."""
+
+    def __init__(
+        self,
+        work_dir: str | os.PathLike[str] | None = None,
+        memory_limit: int | str | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.work_dir = None if work_dir is None else Store(work_dir)
+        self.timings: dict[str, float] = {}
+        self.threads, client = _scheduler()
+        self.cluster = Cluster(client) if client else None
+        memory, threads = (
+            self.cluster.smallest_worker() if self.cluster else (None, self.threads.count)
+        )
+        self.budget = Budget.of(memory_limit, memory or machine_memory(), threads)
+        self.pool = Pool(self.budget.half)
+        self.progress = Progress()
+        self._verbose, self._exit = verbose, ExitStack()
+        self._scratch: list[Store] = []  # Shared with `on_client` copies, and made on first need.
+        self._lineage = fingerprint(__version__)
+        self._stage = Stage(None, self.copy)
+
+    def __enter__(self) -> Runtime:
+        self._exit.enter_context(one_blas_thread())
+        self._exit.callback(self.threads.close)
+        self._exit.callback(release, self.pool.token)
+        self._exit.callback(self._scratch.clear)
+        if self.cluster:
+            self._exit.callback(self.cluster.close, self.pool)
+        self.progress = progress_for(self._verbose)
+        self._exit.callback(self.progress.close)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._exit.close()
+
+    def on_client(self) -> Runtime:
+        """This runtime on local threads, for a small problem with many short passes."""
+        local = copy.copy(self)
+        local.cluster = None
+        return local
+
+    def run(
+        self,
+        name: str,
+        kernel: Callable[..., Any],
+        *inputs: Input,
+        merge: Merge | None = None,
+        into: Sequence[WritableRows] = (),
+        grid: Grid | None = None,
+        task_bytes: float = 0,
+    ) -> Any:
+        """Make one pass: call a pure `kernel` on each block of the inputs, and merge the results.
+
+        With `into`, the kernel returns a block for each output, and then its summary if there is
+        a `merge`. Blocks follow `grid`, by default that of the first output or input. A pass that
+        only fills rows kept in `work_dir` skips the blocks that an earlier run finished.
+        `task_bytes` is what a call needs beyond an ordinary block's worth.
+        """
+        if grid is None:
+            first: Any = into[0] if into else inputs[0]
+            grid = first if isinstance(first, Grid) else first.grid
+        resume = bool(self.work_dir and into and not merge)
+        job = Job(kernel, grid, inputs, into, merge, resume)
+        at_once = max(1, int(self.budget.half // (TASK_BYTES + task_bytes)))
+        self.progress.begin_pass(name, len(grid))
+        if self._on_workers(grid):
+            assert self.cluster
+            return job.total(self.cluster.run(name, job, at_once, self.progress.advance))
+        return job.total(self.threads.run(job, at_once, self.progress.advance))
+
+    def _on_workers(self, grid: Grid) -> bool:
+        return self.cluster is not None and len(grid) > 1
+
+    def allocate(
+        self, grid: Grid, tail: tuple[int, ...], dtype: DTypeLike, name: str | None = None
+    ) -> WritableRows:
+        """Make room for a pass's output: in memory if it fits there, otherwise in the store.
+
+        `name` is the field of the current stage's result that these rows will be.
+        """
+        nbytes = grid.n * int(np.prod(tail)) * np.dtype(dtype).itemsize
+        durable = name and self._stage.store
+        if durable or self._on_workers(grid) or not self.pool.reserve(nbytes):
+            return self.stored(grid, tail, dtype, name)
+        rows = MemoryRows(np.empty((grid.n, *tail), dtype), grid)
+        weakref.finalize(rows, self.pool.give_back, nbytes)
+        return rows
+
+    def stored(
+        self,
+        grid: Grid,
+        tail: tuple[int, ...],
+        dtype: DTypeLike,
+        name: str | None = None,
+        sparse: bool = False,
+    ) -> StoredRows:
+        """As `allocate`, but always in the store."""
+        return zarr_rows(self.folder(name), grid, tail, dtype, sparse)
+
+    def folder(self, name: str | None = None) -> Store:
+        """A named folder of the current stage, or else one that lasts while it is referred to."""
+        if name and self._stage.store:
+            return self._stage.store / name
+        if not self._scratch:
+            self._scratch.append(
+                (self.work_dir / "scratch" / uuid.uuid4().hex).disposable()
+                if self.work_dir
+                else Store.temporary(dask.config.get("temporary-directory", None))
+            )
+        return (self._scratch[0] / uuid.uuid4().hex).disposable()
+
+    def require_disk(self, store: Store, needed: float, what: str, advice: str) -> None:
+        """Refuse to start on something that will not fit in `store`."""
+        if needed > (free := store.free_bytes()) and needed > free + store.used_bytes():
+            raise ValueError(
+                f"{what} needs {format_bytes(int(needed))} of disk, but only "
+                f"{format_bytes(int(free))} is free under {os.path.dirname(store.url)}. {advice}"
+            )
+
+    def copy(self, source: Rows, target: WritableRows) -> None:
+        runtime = self.on_client() if source.in_memory or target.in_memory else self
+        runtime.run("copy", _identity, source, into=[target])
+
+    def materialize(self, rows: Rows, name: str | None = None) -> Rows:
+        """Compute rows once, and keep them as `allocate` does."""
+        if rows.sparse:
+            target: WritableRows = self.stored(rows.grid, rows.shape[1:], rows.dtype, name, True)
+        else:
+            target = self.allocate(rows.grid, rows.shape[1:], rows.dtype, name)
+        self.run("write rows", _identity, rows, into=[target])
+        return target
+
+    def gather(self, rows: Rows) -> Block:
+        """Bring dense rows into this process."""
+        if isinstance(rows, MemoryRows) or len(rows.grid) == 1:
+            return rows.whole()
+        target = MemoryRows(np.empty(rows.shape, rows.dtype), rows.grid)
+        self.copy(rows, target)
+        return target.values
+
+    def share(self, rows: Rows) -> Rows:
+        """Put rows where tasks can read them: a large array goes to workers through the store."""
+        if not (self.cluster and rows.in_memory):
+            return rows
+        if len(rows.grid) * size_of(rows.block(rows.grid.span(0))) <= TRAVELS_WITH_TASKS:
+            return rows
+        target = self.stored(rows.grid, rows.shape[1:], rows.dtype, sparse=rows.sparse)
+        self.copy(rows, target)
+        return target
+
+    def cached(self, rows: Rows) -> Rows:
+        """Keep the blocks of rows that many passes will read, as far as memory allows."""
+        if isinstance(rows, MemoryRows | CachedRows):
+            return rows
+        cached = CachedRows(rows, self.pool)
+        weakref.finalize(cached, self.pool.forget, cached.name)
+        return cached
+
+    def memo(self) -> Memo:
+        memo = Memo(self.pool)
+        weakref.finalize(memo, self.pool.forget, memo.name)
+        return memo
+
+    def depend_on(self, *facts: Any) -> None:
+        """Make the fingerprint of every later stage depend on these values."""
+        if self.work_dir:
+            self._lineage = fingerprint(self._lineage, *facts)
+
+    def stage(
+        self, name: str, settings: Any, kind: type[Result], build: Callable[[Stage], Result]
+    ) -> Result:
+        """Build a dataclass, or find it in `work_dir` from the same settings and earlier stages."""
+        self.depend_on(name, settings)
+        lineage, outer, started = self._lineage, self._stage, time.perf_counter()
+        store = self.work_dir and self.work_dir / f"{name.replace(' ', '_')}-{lineage}"
+        self._stage = stage = Stage(store, self.copy)
+        self.progress.begin_stage(name)
+        try:
+            if (fields := stage.finished()) is not None:
+                result = kind(**fields)
+            else:
+                result = build(stage)
+                names = [field.name for field in dataclasses.fields(result)]  # type: ignore[arg-type]
+                stage.finish({name: getattr(result, name) for name in names})
+        finally:
+            self._lineage, self._stage = lineage, outer
+        seconds = time.perf_counter() - started
+        self.timings[name] = self.timings.get(name, 0.0) + seconds
+        self.progress.end_stage(name, seconds)
+        return result
+
+
+def _identity(block: Block) -> Block:
+    return block
+
+
+def _scheduler() -> tuple[Threads, Any]:
+    """Follow Dask's own choice: local threads, and the active client if there is one."""
+    choice = dask.config.get("scheduler", None)
+    serial = choice in ("sync", "synchronous", "single-threaded")
+    count = 1 if serial else dask.config.get("num_workers", None) or CPU_COUNT
+    if distributed := sys.modules.get("distributed"):
+        # Inside a worker's task, as in a parameter search, the cluster is already busy with us.
+        if getattr(distributed.worker.thread_state, "key", None) is not None:
+            return Threads(1), None
+        client = getattr(dask.base.get_scheduler(), "__self__", None)
+        if isinstance(client, distributed.Client):
+            return Threads(count), client
+    return Threads(count), None

@@ -1,0 +1,1 @@
+"""In-memory mathematics on one block. Nothing here knows Dask or Zarr."""

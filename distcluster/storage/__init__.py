@@ -1,0 +1,1 @@
+"""Where rows live: in memory, or in checksummed Zarr arrays."""

@@ -1,0 +1,212 @@
+"""Tall matrices that are read a range of rows at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import DTypeLike
+
+from distcluster.arrays import Array, Block
+
+BLOCK_VALUES = 2**21
+MAX_BLOCK_ROWS = 2**17
+MIN_BLOCK_ROWS = 2**12
+BLOCKS_TO_SHARE = 16
+
+
+class Span(NamedTuple):
+    """The place of one block."""
+
+    number: int
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Grid:
+    """How `n` rows are cut into blocks of `step`. It never depends on memory or workers."""
+
+    n: int
+    step: int
+
+    @classmethod
+    def of(cls, n: int, width: int) -> Grid:
+        """Blocks that are quick to hold, and numerous enough to share out, for rows this wide."""
+        fits = min(MAX_BLOCK_ROWS, max(1, BLOCK_VALUES // max(width, 1)))
+        shared = max(MIN_BLOCK_ROWS, -(-n // BLOCKS_TO_SHARE))
+        # Powers of two line up with each other, and with most users' chunks.
+        return cls(n, min(1 << (fits.bit_length() - 1), shared, max(n, 1)))
+
+    def __len__(self) -> int:
+        return -(-self.n // self.step)
+
+    def __iter__(self) -> Iterator[Span]:
+        return map(self.span, range(len(self)))
+
+    def span(self, number: int) -> Span:
+        return Span(number, number * self.step, min(self.n, (number + 1) * self.step))
+
+    def covering(self, start: int, stop: int) -> Iterator[Span]:
+        """The blocks that hold rows `start` to `stop`."""
+        return map(self.span, range(start // self.step, -(-stop // self.step)))
+
+    def block(self, span: Span) -> Span:
+        """As an input to a pass, a grid tells the kernel which block it has."""
+        return span
+
+
+class Rows(ABC):
+    """A matrix (n, d), or a vector (n,), with random access by row range.
+
+    Subclasses must pickle cheaply unless they are `in_memory`, since workers read them directly.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    grid: Grid
+    sparse: bool = False
+    in_memory: bool = False
+
+    @abstractmethod
+    def read(self, start: int, stop: int) -> Block:
+        """Return those rows, as an array or a CSR matrix that the caller must not change."""
+
+    def block(self, span: Span) -> Block:
+        return self.read(span.start, span.stop)
+
+    def expect(self, span: Span) -> None:  # noqa: B027
+        """Hear that a block will be read next."""
+
+    def whole(self) -> Block:
+        return self.read(0, self.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(np.prod(self.shape[1:]))
+
+    @property
+    def nbytes(self) -> int:
+        """The size if dense."""
+        return self.shape[0] * self.width * self.dtype.itemsize
+
+    def map(
+        self,
+        function: Callable[..., Block],
+        *others: Rows,
+        tail: tuple[int, ...] | None = None,
+        dtype: DTypeLike | None = None,
+        sparse: bool | None = None,
+    ) -> Rows:
+        """Apply a function of each row alone, whenever rows are read.
+
+        `tail` is the result's shape after its first axis. What is not given stays as it is.
+        """
+        shape = self.shape if tail is None else (self.shape[0], *tail)
+        kind = self.dtype if dtype is None else np.dtype(dtype)
+        sparse = self.sparse if sparse is None else sparse
+        return MappedRows(function, (self, *others), shape, kind, sparse)
+
+
+class WritableRows(Rows):
+    """Rows that a pass fills, one whole block of the grid from one task."""
+
+    @abstractmethod
+    def put(self, span: Span, block: Block) -> None: ...
+
+    def has(self, span: Span) -> bool:
+        """Whether an earlier run has already written this block, intact."""
+        return False
+
+
+class MemoryRows(WritableRows):
+    """An array or a CSR matrix in this process."""
+
+    in_memory = True
+
+    def __init__(self, values: Block, grid: Grid | None = None) -> None:
+        self.values, self.shape, self.dtype = values, values.shape, values.dtype
+        self.sparse = sp.issparse(values)
+        n = self.shape[0]
+        self.grid = grid or Grid.of(n, 2 * values.nnz // max(n, 1) if self.sparse else self.width)
+
+    def read(self, start: int, stop: int) -> Block:
+        return slice_rows(self.values, start, stop)
+
+    def put(self, span: Span, block: Block) -> None:
+        self.values[span.start : span.stop] = block
+
+
+class BlockRows(WritableRows):
+    """Rows that are kept block by block."""
+
+    @abstractmethod
+    def load(self, span: Span) -> Block:
+        """Return one whole block of the grid."""
+
+    def read(self, start: int, stop: int) -> Block:
+        return stack(
+            [
+                slice_rows(self.load(span), max(start - span.start, 0), stop - span.start)
+                for span in self.grid.covering(start, stop)
+            ]
+        )
+
+
+class MappedRows(Rows):
+    """The result of `Rows.map`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Block],
+        sources: Sequence[Rows],
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        sparse: bool,
+    ) -> None:
+        self.function, self.sources = function, sources
+        self.shape, self.dtype, self.sparse = shape, dtype, sparse
+        self.in_memory = any(source.in_memory for source in sources)
+        self.grid = sources[0].grid
+        if not sparse and self.grid.step * self.width > 4 * BLOCK_VALUES:
+            self.grid = Grid.of(shape[0], self.width)
+
+    def read(self, start: int, stop: int) -> Block:
+        return self.function(*(source.read(start, stop) for source in self.sources))
+
+    def expect(self, span: Span) -> None:
+        for source in self.sources:
+            source.expect(span)
+
+
+def slice_rows(block: Block, start: int, stop: int) -> Block:
+    """Take a range of rows without copying them, which SciPy's own slicing would do."""
+    stop = min(stop, block.shape[0])
+    if start == 0 and stop == block.shape[0]:
+        return block
+    if not sp.issparse(block):
+        return block[start:stop]
+    first, last = block.indptr[start], block.indptr[stop]
+    parts = (
+        block.data[first:last],
+        block.indices[first:last],
+        block.indptr[start : stop + 1] - first,
+    )
+    return sp.csr_array(parts, shape=(stop - start, block.shape[1]))
+
+
+def stack(blocks: Sequence[Block]) -> Block:
+    if len(blocks) == 1:
+        return blocks[0]
+    return sp.vstack(blocks, format="csr") if sp.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def size_of(block: Block) -> int:
+    parts: list[Array] = (
+        [block.data, block.indices, block.indptr] if sp.issparse(block) else [block]
+    )
+    return sum(part.nbytes for part in parts)

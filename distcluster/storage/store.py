@@ -1,0 +1,132 @@
+"""A folder of files, on a disk or behind a URL."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from fsspec.core import url_to_fs
+
+from distcluster.arrays import Array
+
+_OWNERS: weakref.WeakValueDictionary[str, _Owner] = weakref.WeakValueDictionary()
+
+
+class Store:
+    """A folder whose files appear whole or not at all.
+
+    Only the URL is pickled, so each process finds its own credentials in its environment.
+    """
+
+    def __init__(self, url: str | os.PathLike[str], owners: tuple[_Owner, ...] = ()) -> None:
+        url = os.fspath(url).removeprefix("file://")
+        self.is_local = "://" not in url
+        self.url = os.path.abspath(os.path.expanduser(url)) if self.is_local else url.rstrip("/")
+        self._owners = owners
+
+    @classmethod
+    def temporary(cls, parent: str | None = None) -> Store:
+        """Name a private folder that is removed once no store in this process refers to it."""
+        if parent:
+            os.makedirs(parent, exist_ok=True)
+        return cls(tempfile.mkdtemp(prefix="distcluster-", dir=parent)).disposable()
+
+    def disposable(self) -> Store:
+        """The same folder, to be removed once the result and its children are unreachable."""
+        return Store(self.url, (*self._owners, _Owner(self.url)))
+
+    def __truediv__(self, name: str | int) -> Store:
+        return Store(f"{self.url}/{name}", self._owners)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.url, [owner.url for owner in self._owners])
+
+    def __repr__(self) -> str:
+        return f"Store({self.url!r})"
+
+    @property
+    def filesystem(self) -> Any:
+        # Other processes write here too, so a remembered listing would be wrong.
+        return url_to_fs(self.url, use_listings_cache=False)[0]
+
+    def read(self, name: str, start: int = 0, size: int | None = None) -> Array:
+        """Return a file's bytes, or `size` of them. Raises `FileNotFoundError`."""
+        path = f"{self.url}/{name}"
+        if self.is_local:
+            return np.fromfile(path, np.uint8, -1 if size is None else size, offset=start)
+        span = (None, None) if size is None else (start, start + size)
+        return np.frombuffer(self.filesystem.cat_file(path, *span), np.uint8)
+
+    def write(self, name: str, parts: Sequence[Any]) -> None:
+        """Replace a file with the concatenated buffers, in one step."""
+        if not self.is_local:
+            self.filesystem.pipe_file(f"{self.url}/{name}", b"".join(parts))
+            return
+        path = Path(self.url, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+        try:
+            with draft.open("wb") as file:
+                file.writelines(parts)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def expect(self, name: str) -> None:
+        """Have the operating system start reading a file that will be needed soon."""
+        if self.is_local and hasattr(os, "posix_fadvise"):
+            with contextlib.suppress(OSError), open(f"{self.url}/{name}", "rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+
+    def has(self, name: str) -> bool:
+        return bool(self.filesystem.exists(f"{self.url}/{name}"))
+
+    def names(self) -> list[str]:
+        """List what lies directly in this folder."""
+        try:
+            paths = self.filesystem.ls(self.url, detail=False)
+        except FileNotFoundError:
+            return []
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
+
+    def remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.filesystem.rm(self.url, recursive=True)
+
+    def used_bytes(self) -> int:
+        return int(self.filesystem.du(self.url)) if self.names() else 0
+
+    def free_bytes(self) -> float:
+        """Room left on the disk; an object store has no limit that can be asked for."""
+        if not self.is_local:
+            return np.inf
+        path = Path(self.url)
+        return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
+class _Owner:
+    """Removes a folder when it is collected, or when the interpreter exits."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        _OWNERS[url] = self
+        weakref.finalize(self, _remove, url, os.getpid())
+
+
+def _remove(url: str, pid: int) -> None:
+    if os.getpid() == pid:  # A forked child inherits the finalizer but does not own the folder.
+        with contextlib.suppress(OSError):
+            Store(url).remove()
+
+
+def _reopen(url: str, owners: list[str]) -> Store:
+    # A copy made in the owning process keeps the folder alive, as the original does.
+    return Store(url, tuple(filter(None, map(_OWNERS.get, owners))))
