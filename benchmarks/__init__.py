@@ -1,0 +1,1 @@
+"""Times distcluster beside its peers. Run `python -m benchmarks --help`."""

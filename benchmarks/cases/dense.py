@@ -1,0 +1,92 @@
+"""Exact spectral clustering, with the n × n affinity on disk."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import scores
+from benchmarks.case import Case, Contender, Metric, Problem
+from benchmarks.contenders import SKLEARN, opt_in, ours, plain_read, sklearn_spectral, slow
+from benchmarks.generators import Blobs
+from benchmarks.inputs import Points, Public
+
+PAPER_PASSES = {"satimage": 12, "segment": 16, "vehicle": 12, "vowel": 12}
+LETTER = {"affinity": "rbf", "gamma": 0.03}
+LARGE = Blobs(d=16, k=10)
+
+
+def one_product(work_dir: Path, X: np.ndarray) -> None:
+    """Multiply a tall block by the affinity of `X` that an earlier fit left in `work_dir`."""
+    raise NotImplementedError("one product with a stored affinity")
+
+
+def on_disk(**parameters: object) -> Contender:
+    return ours(
+        "SpectralClustering", given=lambda problem: {"work_dir": problem.work_dir}, **parameters
+    )
+
+
+def matrix_bytes(rows: int) -> float:
+    """Return the size of one float32 triangle, with room for the diagonal tiles."""
+    return 2.1 * rows**2
+
+
+class FittedPoints(Points):
+    """Points, and the work folder of a finished fit to them."""
+
+    def size(self, rows: int) -> float:
+        return matrix_bytes(rows)
+
+    def write(self, folder: Path, rows: int) -> None:
+        super().write(folder, rows)
+        on_disk(affinity="rbf").prepare(replace(self.open(folder), work_dir=folder / "work"))()
+
+    def open(self, folder: Path) -> Problem:
+        return replace(super().open(folder), folder=folder / "work")
+
+
+CASES = [
+    *(
+        Case(
+            f"dense/{name}",
+            Public(f"real/{name}"),
+            [ours("SpectralClustering", affinity="rbf", embedding="plain")],
+            [
+                Metric("sine", scores.sine_to_dense, at_most=0.01),
+                Metric("passes", scores.attribute("n_passes_"), at_most=passes),
+                Metric("NMI", scores.nmi),
+            ],
+        )
+        for name, passes in PAPER_PASSES.items()
+    ),
+    Case(
+        "dense/letter",
+        Public("real/letter"),
+        [
+            on_disk(**LETTER),
+            slow(sklearn_spectral("lobpcg", **LETTER)),
+            *(opt_in(sklearn_spectral(solver, **LETTER)) for solver in ("arpack", "amg")),
+        ],
+        [
+            Metric("NMI", scores.nmi, at_least=-0.01, versus=f"{SKLEARN}-lobpcg"),
+            Metric("passes", scores.attribute("n_passes_")),
+        ],
+    ),
+    Case(
+        "dense/100k",
+        Points(LARGE, 100_000, work_bytes=matrix_bytes),
+        [slow(on_disk(affinity="rbf"))],
+        [Metric("ARI", scores.ari), Metric("passes", scores.attribute("n_passes_"))],
+    ),
+    Case(
+        "dense/100k-cold-pass",
+        FittedPoints(LARGE, 100_000),
+        [
+            Contender("distcluster", lambda p: lambda: one_product(p.folder, p.X), role="ours"),
+            plain_read("affinity-*"),
+        ],
+    ),
+]

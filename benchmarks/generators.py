@@ -1,0 +1,80 @@
+"""Synthetic data. Rows are drawn independently, so any number can be made block by block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Blobs:
+    """Unit Gaussians, placed so that `overlap` of the rows are nearer to another's centre."""
+
+    d: int
+    k: int
+    overlap: float = 0.1
+
+    @cached_property
+    def centers(self) -> np.ndarray:
+        # Any fixed spread gives one cloud in few columns or islands in many, so it is solved for.
+        rng = np.random.default_rng(0)
+        centers = rng.standard_normal((self.k, self.d))
+        own = rng.integers(self.k, size=10_000)
+        gram = centers @ centers.T
+        gaps = (gram.diagonal()[:, None] + gram.diagonal() - 2 * gram)[own]
+        pull = rng.standard_normal((len(own), self.d)) @ centers.T
+        pull -= pull[np.arange(len(own)), own, None]
+        # Noise e carries a row of blob i over to j while spread < 2 e·(c_j - c_i) / |c_j - c_i|².
+        critical = (2 * pull / np.where(gaps > 0, gaps, np.inf)).max(axis=1)
+        return (np.quantile(critical, 1 - self.overlap) * centers).astype(np.float32)
+
+    def draw(self, rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        y = rng.integers(self.k, size=rows)
+        return self.centers[y] + rng.standard_normal((rows, self.d), np.float32), y
+
+
+@dataclass(frozen=True)
+class Rings:
+    """Circles of radius 1 to k. With d > 2 their plane is tilted, and every column is noisy."""
+
+    d: int = 2
+    k: int = 3
+    noise: float = 0.1
+
+    def draw(self, rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        y = rng.integers(self.k, size=rows)
+        angle = rng.uniform(0, 2 * np.pi, rows)
+        radius = 1 + y + self.noise * rng.standard_normal(rows)
+        X = np.column_stack([radius * np.cos(angle), radius * np.sin(angle)]).astype(np.float32)
+        if self.d == 2:
+            return X, y
+        plane, _ = np.linalg.qr(np.random.default_rng(0).standard_normal((self.d, 2), np.float32))
+        # In all, the noise off the plane is as long as the noise within it.
+        blur = self.noise / self.d**0.5 * rng.standard_normal((rows, self.d), np.float32)
+        return X @ plane.T + blur, y
+
+
+@dataclass(frozen=True)
+class PlantedPartition:
+    """A random graph with k equal groups, in which `mixing` of the edges ignore the groups."""
+
+    k: int
+    edges_per_node: int
+    mixing: float = 0.2
+
+    def labels(self, nodes: int) -> np.ndarray:
+        return np.random.default_rng(0).permutation(nodes) % self.k
+
+    def edges(self, nodes: int, block: int = 2_000_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        y = self.labels(nodes)
+        members, sizes = np.argsort(y, kind="stable"), np.bincount(y)
+        starts, total = sizes.cumsum() - sizes, nodes * self.edges_per_node
+        rng = np.random.default_rng(1)
+        for done in range(0, total, block):
+            source, anywhere = rng.integers(nodes, size=(2, min(block, total - done)))
+            inside = members[starts[y[source]] + rng.integers(sizes[y[source]])]
+            target = np.where(rng.random(len(source)) < self.mixing, anywhere, inside)
+            yield source[source != target], target[source != target]
