@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 from fnmatch import fnmatchcase
@@ -38,6 +39,8 @@ def main() -> int:
         time_limit=options.time_limit,
         only=tuple(options.only.split(",")) if options.only else (),
     )
+    # Being terminated must not leave a contender running, or tens of gigabytes behind.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     outcomes = []
     try:
         for outcome in run_cases(cases, settings):
