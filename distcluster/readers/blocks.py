@@ -1,0 +1,125 @@
+"""The one form that blocks leave the readers in, and rows put together from other rows."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.arrays import Block
+from distcluster.readers.options import flag
+from distcluster.storage.rows import Grid, Rows, Span, stack
+
+
+def plain_dtype(dtype: Any, what: str) -> np.dtype[Any]:
+    """The dtype that values of this one are handed over in."""
+    dtype = np.dtype(dtype)
+    if dtype.kind not in "biuf":
+        raise ValueError(f"{what} holds values of type {dtype}, which are not real numbers.")
+    if dtype.kind == "b":
+        return np.dtype(np.uint8)
+    # Zarr cannot hold extended precision.
+    return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
+
+
+def plain(block: Any, dtype: np.dtype[Any]) -> Block:
+    """Make a block an ndarray or a canonical CSR array, copying it only if it must change."""
+    if hasattr(block, "tocsr"):
+        block = sp.csr_array(block.tocsr()).astype(dtype, copy=False)
+        if not block.has_canonical_format:
+            block = block.copy()
+            block.sum_duplicates()
+        return block
+    if isinstance(block, np.ma.MaskedArray):
+        return block.astype(dtype).filled(np.nan if dtype.kind == "f" else 0)
+    return np.asarray(block, dtype)
+
+
+def check_shape(shape: tuple[int, ...], what: str) -> None:
+    if len(shape) > 2:
+        raise ValueError(
+            f"{what} has shape {shape}. Say which dimensions hold the features with "
+            f"{flag('feature_dims')}."
+        )
+    if len(shape) < 2:
+        raise ValueError(
+            f"{what} has shape {shape}, but rows and columns are needed. Reshape your data to "
+            "(n, 1) if it has a single feature."
+        )
+    if 0 in shape:
+        raise ValueError(f"{what} has no {'columns' if shape[0] else 'rows'}.")
+
+
+def grid_for(shape: tuple[int, ...], nnz: int | None = None) -> Grid:
+    """The blocks that the same values have in memory."""
+    n = shape[0]
+    return Grid.of(n, int(np.prod(shape[1:])) if nnz is None else 2 * nnz // max(n, 1))
+
+
+def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """For pieces that begin at `edges`, give the number and own range of each that is needed."""
+    for i in range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)):
+        if edges[i] < edges[i + 1]:
+            yield i, max(start - edges[i], 0), min(stop, edges[i + 1]) - edges[i]
+
+
+class CsrRows(Rows):
+    """A sparse matrix whose three arrays are read by range."""
+
+    sparse = True
+
+    def __init__(self, data: Rows, indices: Rows, indptr: Rows, width: int) -> None:
+        self.parts = data, indices, indptr
+        self.shape, self.dtype = (indptr.shape[0] - 1, width), data.dtype
+        self.nnz = data.shape[0]
+        self.grid = grid_for(self.shape, self.nnz)
+        self.in_memory = any(part.in_memory for part in self.parts)
+
+    def read(self, start: int, stop: int) -> Block:
+        indptr = self.parts[2].read(start, stop + 1)
+        first, last, shape = int(indptr[0]), int(indptr[-1]), (stop - start, self.shape[1])
+        if first == last:
+            return sp.csr_array(shape, dtype=self.dtype)
+        try:
+            if not 0 <= first < last <= self.nnz:
+                raise ValueError("indptr is out of range")
+            data, indices = (part.read(first, last) for part in self.parts[:2])
+            block = sp.csr_array((data, indices, indptr - first), shape=shape)
+            block.check_format()  # Compiled kernels trust the indices.
+        except ValueError as error:
+            raise ValueError(
+                f"The sparse matrix is damaged in rows {start:,} to {stop:,}: {error}."
+            ) from None
+        return plain(block, self.dtype)
+
+
+class TiledRows(Rows):
+    """Bands of rows, one under another, each made of tiles that lie side by side."""
+
+    def __init__(self, bands: Sequence[Sequence[Rows]]) -> None:
+        self.bands = bands
+        self.edges = list(itertools.accumulate((band[0].shape[0] for band in bands), initial=0))
+        self.shape = self.edges[-1], sum(tile.shape[1] for tile in bands[0])
+        tiles = list(itertools.chain(*bands))
+        self.dtype, self.sparse = tiles[0].dtype, tiles[0].sparse
+        self.in_memory = any(tile.in_memory for tile in tiles)
+        nnz = sum(tile.nnz for tile in tiles if isinstance(tile, CsrRows))
+        self.grid = grid_for(self.shape, nnz if self.sparse else None)
+
+    def read(self, start: int, stop: int) -> Block:
+        return stack([self._band(*part) for part in overlaps(self.edges, start, stop)])
+
+    def _band(self, number: int, start: int, stop: int) -> Block:
+        tiles = [tile.read(start, stop) for tile in self.bands[number]]
+        if len(tiles) == 1:
+            return tiles[0]
+        return sp.hstack(tiles, format="csr") if self.sparse else np.hstack(tiles)
+
+    def expect(self, span: Span) -> None:
+        for number, start, stop in overlaps(self.edges, span.start, span.stop):
+            for tile in self.bands[number]:
+                tile.expect(Span(span.number, start, stop))

@@ -1,0 +1,167 @@
+"""Delimited text files, as one table."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from distcluster.readers.cells import MISSING
+from distcluster.readers.columns import SAMPLE_ROWS, Piece, Table
+from distcluster.readers.dialect import COMMENT, Dialect, detect
+from distcluster.readers.files import File
+from distcluster.readers.options import Options, flag, listing
+from distcluster.readers.spool import PIECE_BYTES
+from distcluster.readers.text import Lines, read_lines, single_spaced, without_comments
+
+
+def delimited_table(files: Sequence[File], options: Options) -> Table:
+    samples, count, first = [], 0, None
+    with contextlib.closing(_bodies(files, options)) as bodies:  # type: ignore[type-var]
+        for lines, dialect in bodies:
+            first = first or dialect
+            samples.append(_as_text(_head(lines), dialect).select(first.names))
+            count += len(samples[-1])
+            if count >= SAMPLE_ROWS or (
+                count and sum(x.nbytes for x in samples) > PIECE_BYTES // 2
+            ):
+                break
+    if first is None:
+        raise ValueError(f"{files[0].name} has no rows.")
+    sample = pa.concat_tables(samples).slice(0, SAMPLE_ROWS)
+
+    def pieces(numeric: Sequence[str], written: Sequence[str]) -> Iterator[Piece]:
+        types = {name: _quickest_type(sample[name], options) for name in numeric}
+        types |= dict.fromkeys(written, pa.string())
+        for lines, dialect in _bodies(files, options):
+            yield Piece(lines.file.name, functools.partial(_load, lines, dialect, types, options))
+
+    description = {"delimiter": first.delimiter, "header": first.named}
+    return Table(
+        files[0].name,
+        sample,
+        pieces,
+        typed=False,
+        named=first.named,
+        notes=first.notes,
+        description=description,
+    )
+
+
+def _bodies(files: Sequence[File], options: Options) -> Iterator[tuple[Lines, Dialect]]:
+    """The pieces of each file, from below its header."""
+    known = None
+    for file in files:
+        pieces = read_lines(file, options.encoding, quoted=True)
+        if (top := next(pieces, None)) is None or not (
+            dialect := detect(top, options, known)
+        ).names:
+            continue
+        known = known or dialect
+        if sorted(dialect.names) != sorted(known.names):
+            raise ValueError(
+                f"{file.name} has the columns {listing(dialect.names)}, but the files before it "
+                f"have {listing(known.names)}."
+            )
+        for lines in itertools.chain([top.after(dialect.start)], pieces):
+            yield lines, dialect
+
+
+def _head(lines: Lines) -> Lines:
+    if b'"' in lines.text:  # A line may then end inside a cell.
+        return lines
+    return lines._replace(text=b"".join(lines.text.splitlines(True)[: 2 * SAMPLE_ROWS]))
+
+
+def _quickest_type(sample: Any, options: Options) -> Any:
+    """Floats, unless this column's cells show that Arrow could not parse them."""
+    odd = (
+        options.thousands
+        or pc.any(pc.match_substring_regex(sample[:100], "(?i)true|false|−")).as_py()
+    )
+    return pa.string() if odd else pa.float64()
+
+
+def _read(text: bytes, dialect: Dialect, convert: Any, on_ragged: Any = None) -> Any:
+    text = without_comments(text, COMMENT.encode())
+    text = (single_spaced(text) if dialect.delimiter == " " else text) or b"\n"
+    return csv.read_csv(
+        pa.py_buffer(text),
+        csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=dialect.names),
+        csv.ParseOptions(
+            delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+        ),
+        convert,
+    )
+
+
+def _load(lines: Lines, dialect: Dialect, types: dict[str, Any], options: Options) -> Any:
+    convert = csv.ConvertOptions(
+        column_types=types,
+        include_columns=list(types),
+        null_values=MISSING,
+        decimal_point=options.decimal or ".",
+    )
+    with contextlib.suppress(pa.ArrowInvalid):
+        table = _read(lines.text, dialect, convert)
+        if not _may_have_blank_rows(table):
+            return table
+    # The slow way finds the faulty cell, and sees the columns that were not asked for.
+    return _as_text(lines, dialect).select(list(types))
+
+
+def _blank(column: Any) -> Any:
+    if pa.types.is_string(column.type):
+        return pc.equal(pc.utf8_trim_whitespace(column), "")
+    return column.is_null()
+
+
+def _may_have_blank_rows(table: Any) -> bool:
+    return bool(pc.any(_blank_rows(table)).as_py())
+
+
+def _blank_rows(table: Any) -> Any:
+    blank = _blank(table[0])
+    for column in table.columns[1:]:
+        if not pc.any(blank).as_py():
+            break
+        blank = pc.and_(blank, _blank(column))
+    return blank
+
+
+def _as_text(lines: Lines, dialect: Dialect) -> Any:
+    """Parse every cell as text, without the blank rows."""
+    ragged = []
+
+    def on_ragged(row: Any) -> str:
+        if row.text.strip(f" \t\x1a{dialect.delimiter}") and row.text.lstrip()[0] not in "#%":
+            ragged.append(row)
+            return "error"
+        return "skip"
+
+    lines.decode()
+    convert = csv.ConvertOptions(column_types=dict.fromkeys(dialect.names, pa.string()))
+    try:
+        table = _read(lines.text, dialect, convert, on_ragged)
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise ValueError(f"{lines.file.name} cannot be parsed: {error}") from None
+        raise _ragged_error(lines, dialect, ragged[0]) from None
+    return table.filter(pc.invert(_blank_rows(table)))
+
+
+def _ragged_error(lines: Lines, dialect: Dialect, row: Any) -> ValueError:
+    start = row.text.splitlines()[0]
+    every = (line.split() for line in lines.decode().splitlines())
+    line = next((i for i, words in enumerate(every) if words == start.split()), 0)
+    return ValueError(
+        f"{lines.place(line)}: expected {row.expected_columns} values but found "
+        f"{row.actual_columns}: {start[:80]!r}. Correct or remove the line, or set the "
+        f"{flag('delimiter')} if it is not {dialect.delimiter!r}."
+    )

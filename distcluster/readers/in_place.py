@@ -1,0 +1,150 @@
+"""Arrays that are read where they lie, a range of rows at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from distcluster.arrays import Array
+from distcluster.readers.blocks import grid_for, plain, plain_dtype
+from distcluster.readers.files import File
+from distcluster.storage.rows import Rows, Span, stack
+from distcluster.storage.store import Store
+
+
+def read_ahead(path: str, start: int = 0, size: int = 0) -> None:
+    """Have the operating system start reading part of a file, or all of it."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_WILLNEED)
+
+
+class RawRows(Rows):
+    """Uncompressed values that start `offset` bytes into a file."""
+
+    def __init__(
+        self,
+        place: tuple[Store, str] | File,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        offset: int = 0,
+        fortran: bool = False,
+    ) -> None:
+        if isinstance(place, File) and place.url:
+            folder, _, name = place.url.rpartition("/")
+            place = Store(folder or "/"), name
+        self.place, self.shape, self.offset, self.fortran = place, shape, offset, fortran
+        self.name = place.name if isinstance(place, File) else f"{place[0].url}/{place[1]}"
+        self.stored_dtype, self.dtype = dtype, plain_dtype(dtype, self.name)
+        self.grid, self.in_memory = grid_for(shape), isinstance(place, File)
+
+    def _ranges(self, start: int, stop: int) -> list[tuple[int, int]]:
+        size = self.stored_dtype.itemsize
+        if not self.fortran:
+            size *= self.width
+            return [(self.offset + start * size, (stop - start) * size)]
+        firsts = range(start, self.shape[0] * self.width, self.shape[0])
+        return [(self.offset + first * size, (stop - start) * size) for first in firsts]
+
+    def _bytes(self, start: int, size: int) -> Array:
+        if isinstance(self.place, File):
+            with self.place.open(decompress=False) as file:
+                file.seek(start)
+                raw = np.frombuffer(file.read(size), np.uint8)
+        else:
+            raw = self.place[0].read(self.place[1], start, size)
+        if len(raw) != size:
+            raise OSError(f"{self.name} is cut short.")
+        return raw
+
+    def read(self, start: int, stop: int) -> Array:
+        values = stack([self._bytes(*part) for part in self._ranges(start, stop)])
+        shape = (stop - start, *self.shape[1:])
+        values = values.view(self.stored_dtype).reshape(shape, order="F" if self.fortran else "C")
+        return np.ascontiguousarray(values, self.dtype)
+
+    def expect(self, span: Span) -> None:
+        if not isinstance(self.place, File) and self.place[0].is_local:
+            for part in self._ranges(span.start, span.stop):
+                read_ahead(self.name, *part)
+
+
+class ChunkedRows(Rows):
+    """An array whose chunks, `band` rows tall, can only be decoded whole.
+
+    A task reads consecutive blocks, so each thread holds on to the rows that it decoded but has
+    not yet been asked for.
+    """
+
+    def __init__(self, array: Any, band: int, name: str) -> None:
+        self.shape, self.dtype = tuple(array.shape), plain_dtype(array.dtype, name)
+        self.band, self.name, self.grid = band, name, grid_for(self.shape)
+        self._ahead = threading.local()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_ahead": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _ahead=threading.local())
+
+    @property
+    def band_bytes(self) -> int:
+        return min(self.band, self.shape[0]) * self.width * self.dtype.itemsize
+
+    @abstractmethod
+    def decode(self, start: int, stop: int) -> Array:
+        """Return whole bands."""
+
+    def read(self, start: int, stop: int) -> Array:
+        first, held = vars(self._ahead).pop("rows", (0, ()))
+        if first <= start and stop <= first + len(held):
+            return self._serve(first, held, start, stop)
+        # A copy lets the old band go before the next is decoded.
+        parts = [held[start - first :].copy()] if first <= start < first + len(held) else []
+        del held
+        start += sum(map(len, parts))
+        first, last = start - start % self.band, min(stop + -stop % self.band, self.shape[0])
+        decoded = plain(self.decode(first, last), self.dtype)
+        return np.asarray(stack([*parts, self._serve(first, decoded, start, stop)]))
+
+    def _serve(self, first: int, rows: Any, start: int, stop: int) -> Array:
+        if stop < first + len(rows):
+            self._ahead.rows = first, rows
+        return np.asarray(rows[start - first : stop - first])
+
+
+class SlicedRows(ChunkedRows):
+    """Any open array that can be sliced. It cannot be sent to a worker."""
+
+    in_memory = True
+
+    def __init__(self, array: Any, name: str) -> None:
+        super().__init__(array, (getattr(array, "chunks", None) or [1])[0], name)
+        self.array = array
+
+    def decode(self, start: int, stop: int) -> Array:
+        return np.asarray(self.array[start:stop])
+
+
+def npy_header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Read the shape, whether the order is Fortran's, and the dtype."""
+    try:
+        if np.lib.format.read_magic(stream) == (1, 0):
+            return np.lib.format.read_array_header_1_0(stream)
+        return np.lib.format.read_array_header_2_0(stream)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a .npy file: {error}.") from None
+
+
+def npy_rows(file: File) -> RawRows:
+    with file.open(decompress=False) as stream:
+        shape, fortran, dtype = npy_header(stream, file.name)
+        rows = RawRows(file, shape, dtype, stream.tell(), fortran)
+        if stream.seek(0, os.SEEK_END) < rows.offset + int(np.prod(shape)) * dtype.itemsize:
+            raise OSError(f"{file.name} is cut short: it should hold an array of shape {shape}.")
+    return rows

@@ -1,0 +1,87 @@
+"""What to take from an input, and how to read it."""
+
+from __future__ import annotations
+
+import codecs
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMATS = ("csv", "parquet", "zarr", "npy", "npz", "hdf5", "netcdf", "libsvm", "mtx")
+
+
+def flag(name: str, value: object = None) -> str:
+    """Name an option for users of the command and of the library alike."""
+    switch = "--" + name.replace("_", "-")
+    if value is None:
+        return f"{switch} ({name}=)"
+    if isinstance(value, bool):
+        return f"{switch if value else '--no-' + switch[2:]} ({name}={value})"
+    return f"{switch} {value!r} ({name}={value!r})"
+
+
+def listing(names: Any, most: int = 12) -> str:
+    names = list(names)
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
+
+
+@dataclass(frozen=True)
+class Options:
+    """The parameters of `read`, which describes them."""
+
+    key: str | None = None
+    columns: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] | None = None
+    id_column: str | None = None
+    truth: str | None = None
+    feature_dims: tuple[str | int, ...] | None = None
+    graph: bool = False
+    delimiter: str | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str | None = None
+    header: bool | None = None
+    skip_rows: int | None = None
+    format: str | None = None
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, *FORMATS):
+            raise ValueError(f"{flag('format')} must be one of {listing(FORMATS)}.")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"{flag('decimal')} must be '.' or ',', not {self.decimal!r}.")
+        if self.thousands is not None and self.thousands == (self.decimal or "."):
+            raise ValueError(f"{flag('thousands')} and {flag('decimal')} must differ.")
+        if self.delimiter is not None and len(self.delimiter.encode()) != 1:
+            raise ValueError(
+                f"{flag('delimiter')} must be one ASCII character, 'tab' or 'space', "
+                f"not {self.delimiter!r}."
+            )
+        if not isinstance(self.header, bool | None):
+            raise ValueError(f"header must be True, False or None, not {self.header!r}.")
+        if (self.skip_rows or 0) < 0:
+            raise ValueError(f"{flag('skip_rows')} cannot be negative.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"{flag('encoding', self.encoding)} is not known.") from None
+
+    def given(self) -> dict[str, Any]:
+        """The options that were set, but for credentials."""
+        return {
+            option.name: getattr(self, option.name)
+            for option in dataclasses.fields(self)
+            if option.repr and getattr(self, option.name) is not option.default
+        }
+
+    def allow(self, what: str, *names: str) -> None:
+        """Refuse any option that would otherwise be ignored without a word."""
+        for name in self.given():
+            if name not in (*names, "graph", "format"):
+                raise ValueError(f"{flag(name)} does not apply to {what}.")
+
+
+TABLE_OPTIONS = ("columns", "exclude", "id_column", "truth", "decimal", "thousands")
+TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "encoding", "header", "skip_rows")

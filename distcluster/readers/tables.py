@@ -1,0 +1,176 @@
+"""Turns the pieces of a table into rows, ids and truth, in one reading."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from distcluster.arrays import Array
+from distcluster.engine.runtime import Runtime
+from distcluster.readers import cells
+from distcluster.readers.blocks import plain_dtype
+from distcluster.readers.columns import Piece, Plan, Table, choose
+from distcluster.readers.ids import IdSpool
+from distcluster.readers.options import Options, flag
+from distcluster.readers.parsed import Parsed
+from distcluster.readers.spool import Spool, in_order
+from distcluster.storage.rows import MemoryRows, Rows
+
+Result = TypeVar("Result")
+
+MOST_CLASSES = 100_000
+TILE_VALUES = 2**15
+
+
+def convert_pieces(
+    pieces: Iterator[Piece], convert: Callable[[Any], Result], runtime: Runtime
+) -> Iterator[Result]:
+    """Load and convert pieces in parallel, and give any faulty cell its place in its file."""
+
+    def task(piece: Piece) -> tuple[str, int, Result | cells.CellError | None]:
+        table = piece.load()
+        try:
+            return piece.file, len(table), convert(table) if len(table) else None
+        except cells.CellError as error:
+            return piece.file, 0, error
+
+    seen: dict[str, int] = {}
+    for file, count, result in in_order(task, pieces, runtime):
+        if isinstance(result, cells.CellError):
+            raise ValueError(f"{file}, row {seen.get(file, 0) + result.row + 1:,}: {result.text}")
+        seen[file] = seen.get(file, 0) + count
+        if result is not None:
+            yield result
+
+
+@dataclass(frozen=True)
+class Features:
+    """The columns that make up the rows."""
+
+    widths: Mapping[str, int]
+    names: list[str]
+    dtype: np.dtype[Any]
+    options: Options
+
+    @classmethod
+    def of(cls, table: Table, plan: Plan, options: Options, runtime: Runtime) -> Features:
+        def parse(sample: Any) -> dict[str, Array]:
+            return {name: cells.numbers(sample[name], name, options) for name in plan.features}
+
+        (columns,) = convert_pieces(iter([Piece(table.name, lambda: table.sample)]), parse, runtime)
+        widths = {name: int(np.prod(values.shape[1:])) for name, values in columns.items()}
+        if empty := [name for name, width in widths.items() if not width]:
+            raise ValueError(f"{table.name}: column {empty[0]!r} starts with only empty lists.")
+        names = [
+            name if columns[name].ndim == 1 else f"{name}[{i}]"
+            for name, width in widths.items()
+            for i in range(width)
+        ]
+        dtype = np.result_type(*{values.dtype for values in columns.values()})
+        if dtype.kind != "f" and table.has_nulls(plan.features):
+            dtype = np.dtype(np.float64)
+        return cls(widths, names, plain_dtype(dtype, table.name), options)
+
+    def rows(self, table: Any) -> Array:
+        columns = [self._column(table[name], name) for name in self.widths]
+        if len(columns) == 1:
+            return columns[0].astype(self.dtype, copy=False)
+        rows = np.empty((len(table), len(self.names)), self.dtype)
+        # Filling whole columns at a time would miss the cache at every value.
+        step = max(TILE_VALUES // len(self.names), 1024)
+        for i in range(0, len(rows), step):
+            tile = np.concatenate([x[i : i + step].T for x in columns], dtype=self.dtype)
+            rows[i : i + step] = tile.T
+        return rows
+
+    def _column(self, column: Any, name: str) -> Array:
+        values, width = cells.numbers(column, name, self.options), self.widths[name]
+        values = (
+            values.reshape(len(column), -1)
+            if values.size
+            else np.full((len(column), width), np.nan)
+        )
+        if values.shape[1] != width:
+            text = f"column {name!r} has a list of {values.shape[1]} values, not {width}."
+            raise cells.CellError(0, text)
+        if not np.can_cast(values.dtype, self.dtype):
+            with np.errstate(all="ignore"):
+                narrow = values.astype(self.dtype)
+            if not np.array_equal(narrow, values, equal_nan=True):
+                text = f"column {name!r} changes type from {self.dtype} to {values.dtype}."
+                raise cells.CellError(0, f"{text} Give it one type throughout.")
+            return narrow
+        return values
+
+
+class TruthSpool:
+    """Numbers the classes in the order that they appear."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.classes: dict[str, int] = {}
+        self.codes = Spool(runtime, "truth", (), np.int32)
+
+    def append(self, column: Any) -> None:
+        column = cells.decoded(column)
+        if cells.is_list(column.type):
+            raise ValueError(f"{flag('truth')} must name a column of classes, not of lists.")
+        coded = column.dictionary_encode()
+        names = cells.tidy(coded.dictionary.cast(pa.string())).to_pylist()
+        codes = [-1 if x is None else self.classes.setdefault(x, len(self.classes)) for x in names]
+        if len(self.classes) > MOST_CLASSES:
+            raise ValueError(
+                f"The column named by {flag('truth')} has over {MOST_CLASSES:,} different values, "
+                "so it does not hold classes."
+            )
+        self.codes.append(np.array([*codes, -1], np.int32)[coded.indices.fill_null(-1).to_numpy()])
+
+
+def parse_table(
+    table: Table,
+    options: Options,
+    runtime: Runtime,
+    fitted_names: Sequence[str] | None,
+    whole: Callable[[Features], Array] | None = None,
+) -> Parsed:
+    """Read a table once. `whole` gives all the rows of one that is in memory already."""
+    plan = choose(table, options, fitted_names)
+    features = Features.of(table, plan, options, runtime)
+    spool = Spool(runtime, "rows", (len(features.names),), features.dtype)
+    ids = None if plan.id_column is None else IdSpool(runtime, plan.id_column)
+    truth = None if plan.truth is None else TruthSpool(runtime)
+    written = [x for x in dict.fromkeys([plan.id_column, plan.truth]) if x is not None]
+    if written or not whole:
+        pieces = table.pieces([] if whole else plan.features, written)
+        convert = partial(_split, None if whole else features, written)
+        for block, others in convert_pieces(pieces, convert, runtime):
+            if block is not None:
+                spool.append(block)
+            if ids:
+                ids.append(cells.decoded(others[plan.id_column]))
+            if truth:
+                truth.append(others[plan.truth])
+    rows: Rows = MemoryRows(whole(features)) if whole else spool.finish()
+    return Parsed(
+        rows=rows,
+        feature_names=features.names if table.named else None,
+        ids=ids.finish() if ids else None,
+        truth=truth.codes.finish() if truth else None,
+        classes=list(truth.classes) if truth else None,
+        notes=table.notes + plan.notes,
+        description={
+            **table.description,
+            "columns": plan.features,
+            "left_out": [[name, reason] for name, reason in plan.left_out.items()],
+            "id_column": plan.id_column,
+            "truth": plan.truth,
+        },
+    )
+
+
+def _split(features: Features | None, written: list[str], table: Any) -> tuple[Array | None, Any]:
+    return features.rows(table) if features else None, table.select(written)
