@@ -35,7 +35,11 @@ def plain(block: Any, dtype: np.dtype[Any]) -> Block:
             block.sum_duplicates()
         return block
     if isinstance(block, np.ma.MaskedArray):
-        return block.astype(dtype).filled(np.nan if dtype.kind == "f" else 0)
+        return (
+            np.ma.filled(block.astype(dtype), np.nan)
+            if block.mask.any()
+            else block.data.astype(dtype)
+        )
     return np.asarray(block, dtype)
 
 

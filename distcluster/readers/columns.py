@@ -127,9 +127,13 @@ def _columns_behind(fitted_names: Sequence[str], table: Table) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def is_saved_index(table: Table, name: str) -> bool:
+    return name in table.index or _INDEX_NAME.fullmatch(name) is not None
+
+
 def _objection(table: Table, name: str, options: Options) -> str | None:
     """Say why a column is no feature. One that is mostly numbers is, so that a word is an error."""
-    if name in table.index or _INDEX_NAME.fullmatch(name):
+    if is_saved_index(table, name):
         return "a saved index"
     column = cells.decoded(table.sample[name])
     kind = column.type

@@ -40,13 +40,13 @@ def viewed_array(X: Any) -> Any:
 
 def compute(tasks: list[Any], runtime: Runtime, task_bytes: float = 0) -> tuple[Any, ...]:
     """Compute in one graph, so that what the tasks have in common is computed once."""
-    import dask
+    from dask.base import compute as dask_compute
 
     if runtime.cluster:
-        return tuple(dask.compute(*tasks, scheduler=runtime.cluster.client))
+        return tuple(dask_compute(*tasks, scheduler=runtime.cluster.client))
     fit = int(runtime.budget.half // (COPIES_OF_A_CHUNK * max(task_bytes, 1)))
     threads = max(1, min(runtime.threads.count, fit))
-    return tuple(dask.compute(*tasks, scheduler="threads", num_workers=threads))
+    return tuple(dask_compute(*tasks, scheduler="threads", num_workers=threads))
 
 
 def _dtype_of(X: Any) -> np.dtype[Any]:
@@ -60,7 +60,7 @@ def computed_rows(X: Any, runtime: Runtime) -> tuple[Rows, tuple[int, ...]]:
 
     Each task writes its own chunk as it is, so no chunking calls for a shuffle or for its sizes.
     """
-    from dask import delayed
+    from dask.delayed import delayed
 
     check_shape(X.shape, "The array")
     dtype, store, chunks = _dtype_of(X), runtime.folder(), X.to_delayed()

@@ -40,7 +40,9 @@ def delimited_table(files: Sequence[File], options: Options) -> Table:
         types = {name: _quickest_type(sample[name], options) for name in numeric}
         types |= dict.fromkeys(written, pa.string())
         for lines, dialect in _bodies(files, options):
-            yield Piece(lines.file.name, functools.partial(_load, lines, dialect, types, options))
+            yield Piece(
+                lines.file.name, functools.partial(load_lines, lines, dialect, types, options)
+            )
 
     description = {"delimiter": first.delimiter, "header": first.named}
     return Table(
@@ -101,7 +103,7 @@ def _read(text: bytes, dialect: Dialect, convert: Any, on_ragged: Any = None) ->
     )
 
 
-def _load(lines: Lines, dialect: Dialect, types: dict[str, Any], options: Options) -> Any:
+def load_lines(lines: Lines, dialect: Dialect, types: dict[str, Any], options: Options) -> Any:
     convert = csv.ConvertOptions(
         column_types=types,
         include_columns=list(types),

@@ -51,7 +51,7 @@ def _parse(
     if kind == "libsvm":
         from distcluster.readers.libsvm import parse_libsvm
 
-        return parse_libsvm(files, options, runtime)
+        return parse_libsvm(files, options, runtime, names)
     from distcluster.readers.matrix_market import parse_matrix_market
 
     return parse_matrix_market(files[0], options, runtime)
@@ -69,10 +69,10 @@ def _open_arrays(
         rows = npz_rows(file, options.key, runtime)
         return open_object(rows, dataclasses.replace(options, key=None), runtime, names, file.name)
     if kind == "netcdf" or any(isinstance(dim, str) for dim in options.feature_dims or ()):
-        from distcluster.readers.cubes import open_xarray
+        from distcluster.readers.cubes import open_cube, open_xarray
 
         with open_xarray(file, kind) as cube:
-            return open_object(cube, options, runtime, names)
+            return open_cube(cube, options, runtime, names, private=file.url is None)
     if kind == "zarr":
         from distcluster.readers.zarr_input import open_zarr
 

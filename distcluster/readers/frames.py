@@ -113,7 +113,7 @@ def computed_partitions(
     frame: Any, options: Options, runtime: Runtime, store: Store
 ) -> tuple[list[File], tuple[int, ...]]:
     """Compute a Dask DataFrame into Parquet files. Return those with rows, and all the lengths."""
-    from dask import delayed
+    from dask.delayed import delayed
 
     if options.columns is not None:
         wanted = {options.id_column, options.truth, *options.columns, *(options.exclude or ())}

@@ -39,6 +39,7 @@ class RawRows(Rows):
             folder, _, name = place.url.rpartition("/")
             place = Store(folder or "/"), name
         self.place, self.shape, self.offset, self.fortran = place, shape, offset, fortran
+        self.is_local = not isinstance(place, File) and place[0].is_local
         self.name = place.name if isinstance(place, File) else f"{place[0].url}/{place[1]}"
         self.stored_dtype, self.dtype = dtype, plain_dtype(dtype, self.name)
         self.grid, self.in_memory = grid_for(shape), isinstance(place, File)
@@ -69,7 +70,7 @@ class RawRows(Rows):
         return np.ascontiguousarray(values, self.dtype)
 
     def expect(self, span: Span) -> None:
-        if not isinstance(self.place, File) and self.place[0].is_local:
+        if self.is_local:
             for part in self._ranges(span.start, span.stop):
                 read_ahead(self.name, *part)
 

@@ -9,11 +9,12 @@ import numpy as np
 import scipy.sparse as sp
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.blocks import check_shape, plain, plain_dtype
+from distcluster.readers.blocks import CsrRows, check_shape, plain, plain_dtype
 from distcluster.readers.dask_input import computed_rows, is_a, viewed_array
 from distcluster.readers.dataset import Dataset, even_chunks
-from distcluster.readers.in_place import ChunkedRows, SlicedRows
-from distcluster.readers.spool import keep
+from distcluster.readers.in_place import ChunkedRows
+from distcluster.readers.options import flag, listing
+from distcluster.readers.spool import keep, sparse_rows
 from distcluster.storage.rows import MemoryRows, Rows
 
 
@@ -24,7 +25,10 @@ def is_stored_array(X: Any) -> bool:
 def open_matrix(X: Any, runtime: Runtime, name: str = "The array") -> Dataset:
     if isinstance(X, Rows):
         check_shape(X.shape, name)
-        rows = keep(X, runtime) if X.in_memory and not isinstance(X, MemoryRows) else X
+        if isinstance(X, CsrRows):
+            rows = sparse_rows(X, runtime)
+        else:
+            rows = keep(X, runtime) if X.in_memory and not isinstance(X, MemoryRows) else X
         return Dataset(rows, even_chunks(rows.shape[0], rows.grid.step))
     if is_stored_array(X):
         return _open_stored(X, runtime, name)
@@ -67,11 +71,16 @@ def _open_stored(array: Any, runtime: Runtime, name: str) -> Dataset:
         from distcluster.readers.zarr_input import absent_chunks
 
         notes = absent_chunks(array)
+    if packing := {"scale_factor", "add_offset", "missing_value"} & set(array.attrs):
+        notes.append(
+            f"The attributes {listing(sorted(packing))} were not applied. Name a dimension with "
+            f"{flag('feature_dims')} to have xarray decode the values."
+        )
     threads = runtime.cluster.smallest_worker()[1] if runtime.cluster else runtime.threads.count
     if isinstance(rows, ChunkedRows) and rows.band_bytes * threads > runtime.budget.half:
         rows = _restage(array, runtime.on_client() if rows.in_memory or not is_zarr else runtime)
         notes.append(f"Chunks of shape {array.chunks} are too tall to read by row, so were copied.")
-    elif isinstance(rows, SlicedRows) or rows.in_memory:
+    elif rows.in_memory:
         rows = keep(rows, runtime)
     # Results in chunks of a few rows each would make a graph that takes longer than the fit.
     step = array.chunks[0] if is_zarr else rows.grid.step

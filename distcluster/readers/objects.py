@@ -37,7 +37,7 @@ def open_object(
     if is_a(X, "xarray", "DataArray", "Dataset") or options.feature_dims is not None:
         from distcluster.readers.cubes import open_cube
 
-        return open_cube(X, options, runtime, names)
+        return open_cube(X, options, runtime, names, private=False)
     options.allow("an array")
     dataset = open_matrix(X, runtime, name)
     if not options.graph:

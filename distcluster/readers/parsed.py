@@ -10,8 +10,8 @@ from distcluster.engine.runtime import Runtime
 from distcluster.readers.blocks import CsrRows
 from distcluster.readers.dataset import Dataset, Edges, even_chunks
 from distcluster.readers.ids import Ids
-from distcluster.readers.spool import keep, settle, small_bytes
-from distcluster.storage.rows import Grid, MemoryRows, Rows
+from distcluster.readers.spool import settle, sparse_rows
+from distcluster.storage.rows import Grid, Rows
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,3 @@ class Parsed:
             edges,
             description=description,
         )
-
-
-def sparse_rows(rows: CsrRows, runtime: Runtime) -> Rows:
-    """Copy a sparse matrix once, so that no pass has to check or sort it."""
-    if rows.nnz * (rows.dtype.itemsize + 8) + 8 * rows.shape[0] <= small_bytes(runtime):
-        return MemoryRows(rows.whole())
-    return keep(rows, runtime)

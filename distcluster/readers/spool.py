@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.blocks import grid_for
+from distcluster.readers.blocks import CsrRows, grid_for
 from distcluster.storage.rows import Grid, MemoryRows, Rows, WritableRows
 from distcluster.storage.zarr_rows import DenseZarr
 
@@ -110,7 +110,16 @@ def keep(rows: Rows, runtime: Runtime, grid: Grid | None = None) -> Rows:
 
 def settle(rows: Rows, runtime: Runtime, grid: Grid | None = None) -> Rows:
     """Give dense rows the blocks that follow from their shape, or else those of `grid`."""
+    if rows.sparse:
+        return rows
     grid = grid or grid_for(rows.shape)
     if isinstance(rows, MemoryRows):
         return MemoryRows(rows.values, grid)
     return rows if rows.grid == grid else keep(rows, runtime, grid)
+
+
+def sparse_rows(rows: CsrRows, runtime: Runtime) -> Rows:
+    """Copy a sparse matrix once, so that no pass has to check or sort it."""
+    if rows.nnz * (rows.dtype.itemsize + 8) + 8 * rows.shape[0] <= small_bytes(runtime):
+        return MemoryRows(rows.whole())
+    return keep(rows, runtime)

@@ -103,7 +103,7 @@ def single_spaced(text: bytes) -> bytes:
 
 
 def without_comments(text: bytes, start: bytes) -> bytes:
-    """Empty the lines that begin with the pattern `start`, so that the others keep their numbers."""
+    """Empty the lines that begin with the pattern `start`, so that others keep their numbers."""
     if b"#" not in text and b"%" not in text:
         return text
     return re.sub(rb"(?<![^\r\n])[ \t]*(?:" + start + rb")[^\r\n]*", b"", text)

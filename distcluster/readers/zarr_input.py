@@ -14,7 +14,7 @@ import zarr
 from zarr.storage import FsspecStore, LocalStore
 
 from distcluster.arrays import Array
-from distcluster.readers.files import File, reaching
+from distcluster.readers.files import File, reaching, redact
 from distcluster.readers.in_place import ChunkedRows, SlicedRows, read_ahead
 from distcluster.storage.rows import Span
 
@@ -39,10 +39,15 @@ def public_url(array: Any) -> str | None:
     store = array.store
     if type(store) is LocalStore:
         return str(store.root.absolute())
-    if isinstance(store, FsspecStore) and not set(store.fs.storage_options) - {"asynchronous"}:
+    if isinstance(store, FsspecStore) and _has_no_settings(store.fs):
         url = str(store.fs.unstrip_protocol(store.path))
-        return None if "@" in url or "?" in url else url
+        return url.removeprefix("file://") if redact(url) == url else None
     return None
+
+
+def _has_no_settings(filesystem: Any) -> bool:
+    settings = getattr(filesystem, "sync_fs", filesystem).storage_options
+    return "memory" not in filesystem.protocol and set(settings) <= {"asynchronous", "auto_mkdir"}
 
 
 def zarr_array_rows(array: Any, name: str) -> ChunkedRows:
@@ -55,23 +60,23 @@ def zarr_array_rows(array: Any, name: str) -> ChunkedRows:
 
 def absent_chunks(array: Any) -> list[str]:
     """Note chunks that were never written, since a copy that was cut short looks the same."""
-    if type(array.store) is not LocalStore:
+    if (url := public_url(array)) is None or "://" in url:
         return []
     shape = array.shards or array.chunks
     expected = int(
         np.prod([-(-size // step) for size, step in zip(array.shape, shape, strict=True)])
     )
-    files = _files(array)
+    files = _count_chunks(os.path.join(url, array.path))
     if (absent := expected - files) <= 0:
         return []
     return [
         f"{absent:,} of the Zarr array's {expected:,} chunks are not stored, and were read as "
-        f"its fill value, {array.fill_value or 0}. That is wrong if the array is an unfinished copy."
+        f"its fill value, {array.fill_value or 0}. That is wrong for an unfinished copy."
     ]
 
 
-def _files(array: Any) -> int:
-    walk = os.walk(array.store.root / array.path)
+def _count_chunks(folder: str) -> int:
+    walk = os.walk(folder)
     return sum(name[0] != "." and name != "zarr.json" for *_, names in walk for name in names)
 
 

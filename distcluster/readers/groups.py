@@ -1,0 +1,73 @@
+"""Picks a matrix out of a Zarr or HDF5 group: an array, or a CSR group as AnnData stores it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from distcluster.readers.blocks import CsrRows
+from distcluster.readers.matrices import is_stored_array, stored_rows
+from distcluster.readers.options import flag
+
+CSR_PARTS = ("data", "indices", "indptr")
+DEEPEST = 8  # HDF5 links can form a cycle.
+
+
+def only_choice(shapes: Mapping[str, tuple[int, ...]], key: str | None, name: str) -> str:
+    """Return the name of the only matrix, unless a `key` was given that is not there."""
+    if key is None and len(shapes) == 1:
+        return next(iter(shapes))
+    if not shapes:
+        raise ValueError(f"{name} holds no numeric array of two or more dimensions.")
+    choices = ", ".join(f"{x!r} {tuple(map(int, shapes[x]))}" for x in sorted(shapes)[:30])
+    problem = "holds several arrays" if key is None else f"has no array {key!r}"
+    raise ValueError(f"{name} {problem}. Pick one with {flag('key')}: {choices}.")
+
+
+def pick(group: Any, key: str | None, name: str) -> tuple[Any, str]:
+    """Return an array or sparse rows, and its key."""
+    node = group.get(key) if key else group
+    if node is None or not (is_stored_array(node) or _is_sparse(node)):
+        key = only_choice(dict(_matrices(group, "")), key, name)
+        node = group[key]
+    return node if is_stored_array(node) else _sparse_rows(node, f"{name}: {key or ''}"), key or ""
+
+
+def _is_sparse(group: Any) -> bool:
+    return all(part in group for part in CSR_PARTS)
+
+
+def _attribute(group: Any, *names: str) -> Any:
+    return next((group.attrs[name] for name in names if name in group.attrs), None)
+
+
+def _shape(group: Any) -> tuple[int, ...]:
+    shape = _attribute(group, "shape", "h5sparse_shape")
+    return () if shape is None else tuple(map(int, shape))
+
+
+def _matrices(group: Any, prefix: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for name in group:
+        if (node := group.get(name)) is None:
+            continue
+        if is_stored_array(node):
+            if node.ndim > 1 and node.dtype.kind in "biuf":
+                yield prefix + name, node.shape
+        elif _is_sparse(node):
+            yield prefix + name, _shape(node)
+        elif prefix.count("/") < DEEPEST:
+            yield from _matrices(node, f"{prefix}{name}/")
+
+
+def _sparse_rows(group: Any, name: str) -> CsrRows:
+    kind, shape = str(_attribute(group, "encoding-type", "h5sparse_format")), _shape(group)
+    # The three arrays alone could as well be CSC, which would be read transposed.
+    if "csr" not in kind or len(shape) != 2:
+        raise ValueError(
+            f"{name} is not marked as CSR, with the attributes encoding-type='csr_matrix' and "
+            "shape. Save it again after tocsr()."
+        )
+    data, indices, indptr = (stored_rows(group[part], name) for part in CSR_PARTS)
+    if indptr.shape != (shape[0] + 1,) or data.shape != indices.shape:
+        raise ValueError(f"{name} is damaged: its arrays do not fit the shape {shape}.")
+    return CsrRows(data, indices, indptr, shape[1])
