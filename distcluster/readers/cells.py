@@ -13,6 +13,7 @@ from distcluster.arrays import Array
 from distcluster.readers.options import Options, flag
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "?")
+NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 # Wider than what can be parsed, so that "1,5" and "$3" are errors and not text to leave out.
 NUMBER_LIKE = (
     r"(?i)^['(]?[-+−]?[$€£¥]? ?[-+−]?(\d+([.,'’ \xa0"
@@ -68,6 +69,13 @@ def share_of_numbers(text: Any) -> float:
     return float(pc.mean(pc.match_substring_regex(tidy(text), NUMBER_LIKE)).as_py() or 0)
 
 
+def has_one_unit(text: Any) -> bool:
+    """Whether nearly all cells are a number and the same unit, as in "12.5 kg"."""
+    found = pc.extract_regex(tidy(text).drop_null(), r"^[-+]?[\d.,]+\s?(?P<unit>[^\d\s]{1,8}\d?)$")
+    units = found.drop_null().field("unit")
+    return len(units) > 0.9 * len(found) and len(units.unique()) == 1
+
+
 def numbers(column: Any, name: str, options: Options) -> Array:
     """Return a column as (b,) or, if it holds lists, (b, width), with NaN where it is null."""
     column = decoded(column)
@@ -120,7 +128,7 @@ def _parse(written: Any, name: str, options: Options) -> Any:
         (r"^([-+.\d]+)d([-+]\d+)$", r"\1e\2"),
     ):
         text = pc.replace_substring_regex(text, pattern, value)
-    valid = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity|nan)$"
+    valid = NUMBER + "|^[-+]?(inf|infinity|nan)$"
     if (row := pc.index(pc.match_substring_regex(text, valid), False).as_py()) < 0:
         return text.cast(pa.float64())
     value = written[row].as_py()

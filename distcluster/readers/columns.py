@@ -141,7 +141,7 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
         if cells.tidy(column).null_count == len(column):
             return "empty"
         share = cells.share_of_numbers(column)
-        if share < 0.5 or (table.typed and share == 1):
+        if (share < 0.5 and not cells.has_one_unit(column)) or (table.typed and share == 1):
             return "text"
     elif cells.is_list(kind):
         while cells.is_list(kind):

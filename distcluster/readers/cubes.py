@@ -17,7 +17,7 @@ from distcluster.readers.dask_input import computed_rows, is_a
 from distcluster.readers.dataset import Dataset, Layout, even_chunks
 from distcluster.readers.files import File, require
 from distcluster.readers.in_place import RawRows
-from distcluster.readers.matrices import in_memory, is_stored_array, stored_rows
+from distcluster.readers.matrices import in_memory, is_stored_array, stored_notes, stored_rows
 from distcluster.readers.options import Options, flag, listing
 from distcluster.storage.rows import MemoryRows, Rows
 
@@ -82,7 +82,10 @@ def open_cube(
         layout = Layout(layout.shape, kept, coords)
     n, width = math.prod(layout.shape), math.prod(shape[axis] for axis in axes)
     description = {"format": "cube", "map_shape": list(layout.shape), "map_dims": layout.dims}
-    dataset = partial(Dataset, feature_names=names, layout=layout, description=description)
+    notes = stored_notes(X) if is_stored_array(X) else []
+    dataset = partial(
+        Dataset, feature_names=names, notes=notes, layout=layout, description=description
+    )
     if not lazy:
         flat = [
             (x.values if labelled else x).transpose(*others, *axes).reshape(n, width)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -20,10 +20,12 @@ from distcluster.readers.options import Options, flag, listing
 from distcluster.readers.spool import PIECE_BYTES
 from distcluster.readers.text import Lines, read_lines, single_spaced, without_comments
 
+_TOTAL = re.compile(rb'(?i)[\s",;|]*((grand )?totals?|sum|mean|average):?[\s",;|]')
+
 
 def delimited_table(files: Sequence[File], options: Options) -> Table:
     samples, count, first = [], 0, None
-    with contextlib.closing(_bodies(files, options)) as bodies:  # type: ignore[type-var]
+    with contextlib.closing(_bodies(files, options)) as bodies:
         for lines, dialect in bodies:
             first = first or dialect
             samples.append(_as_text(_head(lines), dialect).select(first.names))
@@ -56,14 +58,14 @@ def delimited_table(files: Sequence[File], options: Options) -> Table:
     )
 
 
-def _bodies(files: Sequence[File], options: Options) -> Iterator[tuple[Lines, Dialect]]:
+def _bodies(
+    files: Sequence[File], options: Options
+) -> Generator[tuple[Lines, Dialect], None, None]:
     """The pieces of each file, from below its header."""
     known = None
     for file in files:
         pieces = read_lines(file, options.encoding, quoted=True)
-        if (top := next(pieces, None)) is None or not (
-            dialect := detect(top, options, known)
-        ).names:
+        if (top := next(pieces, None)) is None or not (dialect := detect(top, options, known)):
             continue
         known = known or dialect
         if sorted(dialect.names) != sorted(known.names):
@@ -71,8 +73,24 @@ def _bodies(files: Sequence[File], options: Options) -> Iterator[tuple[Lines, Di
                 f"{file.name} has the columns {listing(dialect.names)}, but the files before it "
                 f"have {listing(known.names)}."
             )
-        for lines in itertools.chain([top.after(dialect.start)], pieces):
+        lines = top.after(dialect.start)
+        for following in pieces:
             yield lines, dialect
+            lines = following
+        yield _without_footer(lines, dialect, options), dialect
+
+
+def _without_footer(last: Lines, dialect: Dialect, options: Options) -> Lines:
+    """A row of totals would be a far outlier, and take a cluster for itself."""
+    text = last.text.rstrip(f" \t\r\n{dialect.delimiter}".encode())
+    start = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+    word = None if options.graph else _TOTAL.match(text, start)
+    if options.footer is None and word and text.find(word[1], 0, start) < 0:
+        raise ValueError(
+            f"{last.place(len(text[:start].splitlines()))} looks like a row of totals. Leave "
+            f"it out with {flag('footer', True)}, or keep it with {flag('footer', False)}."
+        )
+    return last._replace(text=text[:start]) if options.footer else last
 
 
 def _head(lines: Lines) -> Lines:
@@ -91,7 +109,7 @@ def _quickest_type(sample: Any, options: Options) -> Any:
 
 
 def _read(text: bytes, dialect: Dialect, convert: Any, on_ragged: Any = None) -> Any:
-    text = without_comments(text, COMMENT.encode())
+    text = without_comments(text, COMMENT.encode()) if dialect.comments else text
     text = (single_spaced(text) if dialect.delimiter == " " else text) or b"\n"
     return csv.read_csv(
         pa.py_buffer(text),
@@ -112,7 +130,7 @@ def load_lines(lines: Lines, dialect: Dialect, types: dict[str, Any], options: O
     )
     with contextlib.suppress(pa.ArrowInvalid):
         table = _read(lines.text, dialect, convert)
-        if not _may_have_blank_rows(table):
+        if not pc.any(_blank_rows(table)).as_py():
             return table
     # The slow way finds the faulty cell, and sees the columns that were not asked for.
     return _as_text(lines, dialect).select(list(types))
@@ -122,10 +140,6 @@ def _blank(column: Any) -> Any:
     if pa.types.is_string(column.type):
         return pc.equal(pc.utf8_trim_whitespace(column), "")
     return column.is_null()
-
-
-def _may_have_blank_rows(table: Any) -> bool:
-    return bool(pc.any(_blank_rows(table)).as_py())
 
 
 def _blank_rows(table: Any) -> Any:

@@ -26,7 +26,6 @@ from distcluster.storage.rows import Grid, Rows, Span
 
 SUFFIXES = (".csv", ".parquet", ".npy")
 _FORMULA = r"^'*(\s*[-+=@＋－＝＠]|[\t\r\n])"
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _OUR_HEADER = re.compile(
     rb'("([^"]|"")*",)?"label"'
     rb'(,"((distance|probability|log_density|embedding)(_\d+)?|coord_[^"]*)")*\n'
@@ -152,7 +151,7 @@ def _tables(dataset: Dataset, results: Mapping[str, Rows], runtime: Runtime) -> 
 def _escape(text: Any) -> tuple[Any, int]:
     """Put an apostrophe before whatever a spreadsheet would run, and count how often."""
     risky = pc.and_not(
-        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
+        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, cells.NUMBER)
     )
     if count := pc.sum(risky).as_py() or 0:
         text = pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)

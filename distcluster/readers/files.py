@@ -168,9 +168,10 @@ def _format_of(file: File) -> str:
         )
     if start.lstrip().lower().startswith(b"%%matrixmarket"):
         return "mtx"
-    # LIBSVM files have no usual suffix.
-    line = rb"(?m)^[ \t]*[-+.\d]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]*)+[ \t\r]*(#|$)"
-    return "libsvm" if kind is None and re.search(line, start) else "csv"
+    # LIBSVM files have no usual suffix. Where the name says otherwise, 12:30 may be a time.
+    pairs = rb"[-+.\d]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]*){%d,}" % (2 if kind else 1)
+    line = re.compile(rb"\s*" + pairs + rb"\s*(#|$)")
+    return "libsvm" if any(map(line.match, start.splitlines())) else "csv"
 
 
 def require(module: str, what: str) -> Any:

@@ -73,7 +73,7 @@ def pandas_table(frame: Any, named: bool) -> Table:
         to_arrow(frame.head(SAMPLE_ROWS)),
         pieces,
         named=named,
-        has_nulls=lambda names: bool(frame[list(names)].isna().any(axis=None)),
+        has_nulls=lambda names: any(frame[name].hasnans for name in names),
         description={"format": "pandas"},
     )
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
@@ -19,13 +18,13 @@ from distcluster.engine.runtime import Runtime
 from distcluster.readers import cells
 from distcluster.readers.columns import Piece, Table, is_saved_index
 from distcluster.readers.ids import IdSpool
+from distcluster.readers.nodes import all_nodes, node_ids, numbering
 from distcluster.readers.options import Options, flag, listing
 from distcluster.readers.parsed import Parsed
 from distcluster.readers.spool import Spool
 from distcluster.readers.tables import convert_pieces
 from distcluster.storage.rows import Rows
 
-BYTES_PER_NODE = 48
 _ENDS = [("source", "target"), ("src", "dst"), ("from", "to")]
 _WEIGHT = re.compile(r"(?i)(edge.?)?(weights?|w|value|count|strength|similarity)")
 
@@ -122,91 +121,6 @@ def _is_padding(column: Any) -> bool:
     )
 
 
-def _node_ids(column: Any, name: str) -> Any:
-    """Integers or text."""
-    ids = cells.decoded(column)
-    if cells.is_text(ids.type):
-        ids = pc.utf8_trim_whitespace(ids).cast(pa.large_string())
-        absent = pc.equal(ids, "").fill_null(True)
-    else:
-        absent = ids.is_null(nan_is_null=True)
-    if (row := pc.index(absent, True).as_py()) >= 0:
-        raise cells.CellError(row, f"the node in column {name!r} is missing.")
-    if cells.is_text(ids.type):
-        return ids
-    try:
-        if cells.is_number(ids.type):
-            return ids if ids.type == pa.uint64() else ids.cast(pa.int64())
-        return ids.cast(pa.large_string())
-    except pa.ArrowException:
-        raise cells.CellError(
-            0, f"column {name!r} holds {ids.type} values, but node ids are whole numbers or text."
-        ) from None
-
-
-def _distinct(names: list[str], table: Any) -> list[Any]:
-    return [_node_ids(table[name], name).unique() for name in names]
-
-
-def _union(parts: list[Any]) -> Any:
-    """The distinct values, which are text if the parts differ in type."""
-    if len({part.type for part in parts}) > 1:
-        parts = [part.cast(pa.large_string()) for part in parts]
-    if cells.is_text(parts[0].type):
-        return pa.chunked_array(parts).unique()
-    values = np.concatenate([part.to_numpy() for part in parts])
-    values.sort()  # Far quicker and smaller than a hash table of millions.
-    return pa.array(values[np.r_[True, values[1:] != values[:-1]]])
-
-
-def _all_nodes(table: Table, ends: list[str], runtime: Runtime) -> Any:
-    parts: list[Any] = []
-    for found in convert_pieces(table.pieces([], ends), partial(_distinct, ends), runtime):
-        parts += found
-        if sum(map(len, parts)) > 3 * len(parts[0]) + 2**20:
-            parts = [_union(parts)]
-            needed = BYTES_PER_NODE * len(parts[0]) + parts[0].nbytes
-            runtime.budget.require(needed, f"Over {len(parts[0]):,} nodes", "Use a smaller graph")
-    nodes = _union(parts)
-    # "7" comes back the same from an integer, but "007" does not.
-    whole = r"^(0|-?[1-9][0-9]{0,17})$"
-    if cells.is_text(nodes.type) and pc.all(pc.match_substring_regex(nodes, whole)).as_py():
-        nodes = nodes.cast(pa.int64())
-    return nodes.sort()
-
-
-def _numbering(nodes: Any) -> Callable[[Any], Array]:
-    """Return a function from ids to their positions in the sorted `nodes`."""
-    if not cells.is_text(nodes.type):
-        values = nodes.to_numpy()
-        if (span := int(values[-1]) - int(values[0]) + 1) <= 4 * len(values):
-            places = np.full(span, -1)
-            places[values - values[0]] = np.arange(len(values))
-            return lambda ids: places[ids.cast(nodes.type).to_numpy() - values[0]]
-    index = pd.Index(
-        nodes.to_numpy(zero_copy_only=False), dtype=object if cells.is_text(nodes.type) else None
-    )
-    index.get_indexer(index[:1])  # Threads must not race to build its hash table.
-
-    def positions(ids: Any) -> Array:
-        coded = ids.cast(nodes.type).dictionary_encode()
-        wanted = pd.Index(coded.dictionary.to_numpy(zero_copy_only=False), dtype=index.dtype)
-        return np.asarray(index.get_indexer(wanted)[coded.indices.to_numpy()])
-
-    return positions
-
-
-def _check_spelling(nodes: Any, name: str) -> None:
-    """Among numbers, a few words are far likelier a stray header or total than nodes."""
-    if cells.is_text(nodes.type):
-        words = nodes.filter(pc.invert(pc.match_substring_regex(nodes, cells.NUMBER_LIKE)))
-        if 0 < len(words) <= min(4, len(nodes) // 10):
-            raise ValueError(
-                f"{name} has numbers for nodes, but also {listing(words.to_pylist())}. Remove "
-                "those lines, or if they are edges, save the list as Parquet."
-            )
-
-
 def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
     """Read a table twice: for its nodes, which are numbered in sorted order, and for its edges."""
     for option in ("id_column", "truth"):
@@ -216,13 +130,11 @@ def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
         raise ValueError(f"{table.name} has no edges.")
     names = _edge_columns(table, options)
     ends, weight = names[:2], names[2:]
-    nodes = _all_nodes(table, ends, runtime)
-    if not table.typed:
-        _check_spelling(nodes, table.name)
-    positions = _numbering(nodes)
+    nodes = all_nodes(table, ends, runtime)
+    positions = numbering(nodes)
 
     def convert(piece: Any) -> tuple[Array, Array | None]:
-        pairs = np.column_stack([positions(_node_ids(piece[name], name)) for name in ends])
+        pairs = np.column_stack([positions(node_ids(piece[name], name)) for name in ends])
         if pairs.min() < 0:
             raise ValueError(f"{table.name} changed while it was being read.")
         values = [checked_weights(cells.numbers(piece[x], x, options)) for x in weight]

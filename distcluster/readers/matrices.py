@@ -64,10 +64,10 @@ def stored_rows(array: Any, name: str) -> Rows:
     return hdf5_rows(array, name)
 
 
-def _open_stored(array: Any, runtime: Runtime, name: str) -> Dataset:
-    check_shape(array.shape, name)
-    rows, notes = stored_rows(array, name), []
-    if is_zarr := is_a(array, "zarr", "Array"):
+def stored_notes(array: Any) -> list[str]:
+    """Say where the values that are read may not be those that were meant."""
+    notes = []
+    if is_a(array, "zarr", "Array"):
         from distcluster.readers.zarr_input import absent_chunks
 
         notes = absent_chunks(array)
@@ -76,6 +76,13 @@ def _open_stored(array: Any, runtime: Runtime, name: str) -> Dataset:
             f"The attributes {listing(sorted(packing))} were not applied. Name a dimension with "
             f"{flag('feature_dims')} to have xarray decode the values."
         )
+    return notes
+
+
+def _open_stored(array: Any, runtime: Runtime, name: str) -> Dataset:
+    check_shape(array.shape, name)
+    rows, notes = stored_rows(array, name), stored_notes(array)
+    is_zarr = is_a(array, "zarr", "Array")
     threads = runtime.cluster.smallest_worker()[1] if runtime.cluster else runtime.threads.count
     if isinstance(rows, ChunkedRows) and rows.band_bytes * threads > runtime.budget.half:
         rows = _restage(array, runtime.on_client() if rows.in_memory or not is_zarr else runtime)

@@ -43,6 +43,7 @@ class Options:
     thousands: str | None = None
     encoding: str | None = None
     header: bool | None = None
+    footer: bool | None = None
     skip_rows: int | None = None
     format: str | None = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
@@ -84,4 +85,4 @@ class Options:
 
 
 TABLE_OPTIONS = ("columns", "exclude", "id_column", "truth", "decimal", "thousands")
-TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "encoding", "header", "skip_rows")
+TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "encoding", "header", "footer", "skip_rows")

@@ -52,6 +52,7 @@ def read(
     thousands: str | None = None,
     encoding: str | None = None,
     header: bool | None = None,
+    footer: bool | None = None,
     skip_rows: int | None = None,
     format: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -88,6 +89,8 @@ def read(
     header : bool, optional
         Whether the first row names the columns. Detected by default. Without a header, columns
         are named "1", "2" and so on.
+    footer : bool, optional
+        Whether the last line is to be left out. By default, a row of totals there is an error.
     skip_rows : int, optional
         Lines to pass over at the top of a delimited file.
     format : str, optional
@@ -115,6 +118,7 @@ def read(
         thousands=thousands,
         encoding=encoding,
         header=header,
+        footer=footer,
         skip_rows=skip_rows,
         format=format,
         storage_options=storage_options,

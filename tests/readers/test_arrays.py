@@ -1,0 +1,259 @@
+import pickle
+
+import dask.array as da
+import fsspec
+import h5py
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import zarr
+
+from distcluster.engine.runtime import Runtime
+from distcluster.readers.dask_input import map_rows
+from distcluster.readers.source import open_dataset, read
+from distcluster.readers.zarr_input import DirectRows
+from distcluster.storage.rows import MemoryRows
+
+
+def test_an_array_in_memory_is_not_copied(opened, X, tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    for values in (X, np.asfortranarray(X), np.load(tmp_path / "x.npy", mmap_mode="r")):
+        dataset = opened(values)
+        assert np.shares_memory(dataset.rows.whole(), values)
+        assert dataset.row_chunks is None
+
+
+def test_values_come_in_a_plain_dtype(opened):
+    assert opened(np.eye(2, dtype=bool)).rows.dtype == np.uint8
+    assert opened(np.eye(2, dtype=">f4")).rows.whole().dtype == np.dtype("=f4")
+    masked = np.ma.array([[1, 2], [3, 4]], mask=[[0, 1], [0, 0]])
+    for values in (masked, [[1, None], [3, 4]]):
+        np.testing.assert_array_equal(opened(values).rows.whole(), [[1, np.nan], [3, 4]])
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (np.ones(3), "Reshape your data"),
+        (np.ones((0, 3)), "0 sample"),
+        (np.ones((2, 2), complex), "Complex"),
+        (np.ones((2, 2, 2)), "--feature-dims"),
+        (da.ones(3), "Reshape your data"),
+        (da.ones((0, 3)), "no rows"),
+    ],
+)
+def test_what_is_no_matrix_is_refused(opened, values, message):
+    with pytest.raises(ValueError, match=message):
+        opened(values)
+
+
+def test_sparse_rows_are_made_canonical_without_changing_the_input(opened):
+    given = sp.csr_matrix(([1.0, 2, 3], [1, 0, 1], [0, 3]), shape=(1, 2))
+    rows = opened(given).rows.whole()
+    assert isinstance(rows, sp.csr_array)
+    assert (rows.data.tolist(), given.data.tolist()) == ([2, 4], [1, 2, 3])
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"chunks": (1000, 5)},
+        {"chunks": (9000, 5), "compressors": None},
+        {"chunks": (2500, 2), "compressors": None},
+        {"chunks": (5000, 3), "compressors": zarr.codecs.BloscCodec()},
+        {"chunks": (5000, 5), "compressors": zarr.codecs.GzipCodec()},
+        {"chunks": (3000, 5), "serializer": zarr.codecs.BytesCodec(endian="big")},
+        {"chunks": (1500, 5), "shards": (4500, 5)},
+        {"chunks": (3000, 4), "zarr_format": 2},
+        {"chunks": (3000, 4), "zarr_format": 2, "order": "F"},
+    ],
+    ids=str,
+)
+def test_zarr_is_read_in_place_whatever_its_layout(opened, assert_rows, X, tmp_path, layout):
+    zarr.create_array(tmp_path / "x", data=X, **layout)
+    dataset = opened(tmp_path / "x")
+    assert dataset.row_chunks[0] == layout["chunks"][0]
+    pickled = pickle.dumps(dataset.rows)
+    assert len(pickled) < 5000
+    assert_rows(pickle.loads(pickled), X)
+
+
+def test_consecutive_blocks_decode_a_chunk_once(opened, X, tmp_path, monkeypatch):
+    zarr.create_array(tmp_path / "x", data=X, chunks=(5000, 5))
+    rows, decode, decoded = opened(tmp_path / "x").rows, DirectRows.decode, []
+    monkeypatch.setattr(DirectRows, "decode", lambda *a: decoded.append(a[1:]) or decode(*a))
+    np.testing.assert_array_equal(np.vstack([rows.block(span) for span in rows.grid]), X)
+    assert decoded == [(0, 5000), (5000, 9000)]
+
+
+def test_chunks_too_tall_to_read_by_row_are_copied(tight, assert_rows, X, tmp_path):
+    dataset = open_dataset(zarr.create_array(tmp_path / "x", data=X, chunks=(9000, 1)), tight)
+    assert "copied" in dataset.notes[0]
+    assert_rows(dataset.rows, X)
+
+
+def test_absent_and_damaged_chunks_are_reported(opened, X, tmp_path):
+    zarr.create_array(tmp_path / "x", data=X, chunks=(3000, 5))
+    (tmp_path / "x/c/1/0").unlink()
+    (tmp_path / "x/c/2/0").write_bytes(b"cut")
+    dataset = opened(tmp_path / "x")
+    assert "1 of the Zarr array's 3 chunks" in dataset.notes[0]
+    assert not dataset.rows.read(3000, 6000).any()
+    with pytest.raises(OSError, match="corrupted"):
+        dataset.rows.whole()
+
+
+def test_a_misspelt_path_creates_nothing(opened, tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"typo\.zarr does not exist"):
+        opened(tmp_path / "typo.zarr")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("change", [np.array, np.asfortranarray, lambda x: x.astype(">f4")])
+def test_npy(opened, assert_rows, X, tmp_path, change):
+    np.save(tmp_path / "x.npy", change(X))
+    assert_rows(pickle.loads(pickle.dumps(opened(tmp_path / "x.npy").rows)), X)
+
+
+def test_several_npy_files_are_stacked_in_natural_order(opened, assert_rows, X, tmp_path):
+    for number, part in zip((2, 3, 10), np.split(X, [10, 10]), strict=True):
+        np.save(tmp_path / f"part{number}.npy", part)
+    assert_rows(opened(tmp_path).rows, X)
+
+
+def test_bad_npy_files_are_refused_at_once(opened, X, tmp_path):
+    np.save(path := tmp_path / "x.npy", X)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(OSError, match="cut short"):
+        opened(path)
+    np.save(path, np.array([[{}]]))
+    with pytest.raises(ValueError, match="not real numbers"):
+        opened(path)
+
+
+@pytest.mark.parametrize("layout", [{}, {"chunks": (700, 5)}, {"compression": "gzip"}], ids=str)
+def test_hdf5(opened, assert_rows, X, tmp_path, layout):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        assert_rows(opened(file.create_dataset("a/x", data=X, **layout)).rows, X)
+    assert_rows(pickle.loads(pickle.dumps(opened(tmp_path / "x.h5").rows)), X)
+
+
+@pytest.mark.parametrize("name", ["cells.zarr", "cells.h5ad"])
+def test_key_picks_from_a_group_as_anndata_stores_it(opened, assert_rows, X, tmp_path, name):
+    path, counts = tmp_path / name, sp.csr_array(X * (X > 1))
+    root = zarr.open_group(path) if "zarr" in name else h5py.File(path, "w")
+    create = "create_array" if "zarr" in name else "create_dataset"
+    for key, kind in (("X", "csr_matrix"), ("raw", "csc_matrix")):
+        root.create_group(key).attrs.update({"encoding-type": kind, "shape": X.shape})
+        for part in ("data", "indices", "indptr"):
+            getattr(root[key], create)(part, data=getattr(counts, part))
+    getattr(root.create_group("obsm"), create)("X_pca", data=X)
+    del root
+    assert_rows(opened(path, key="X").rows, counts)
+    assert_rows(opened(path, key="obsm/X_pca").rows, X)
+    for key in (None, "typo"):
+        with pytest.raises(ValueError, match=r"--key.*'X' \(9000, 5\), 'obsm/X_pca'"):
+            opened(path, key=key)
+    with pytest.raises(ValueError, match="not marked as CSR"):
+        opened(path, key="raw")
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_sparse_npz(opened, assert_rows, X, tmp_path, form):
+    sp.save_npz(tmp_path / "x.npz", sp.coo_array(X * (X > 1)).asformat(form))
+    assert_rows(opened(tmp_path / "x.npz").rows, sp.csr_array(X * (X > 1)))
+
+
+def test_large_npz_goes_to_the_store(tight, assert_rows, X, tmp_path, small_blocks):
+    sp.save_npz(tmp_path / "sparse.npz", sp.csr_array(X))
+    np.savez(tmp_path / "dense.npz", X=X, y=X[:, 0])
+    for name, expected in (("sparse.npz", sp.csr_array(X)), ("dense.npz", X)):
+        rows = open_dataset(tmp_path / name, tight).rows
+        assert not rows.in_memory
+        assert_rows(rows, expected)
+
+
+def test_indices_out_of_range_are_refused(opened, tmp_path):
+    parts = {"data": [1.0], "indices": [7], "indptr": [0, 1], "shape": [1, 2], "format": "csr"}
+    np.savez(tmp_path / "x.npz", **parts)
+    with pytest.raises(ValueError, match="damaged"):
+        opened(tmp_path / "x.npz")
+
+
+@pytest.mark.parametrize("chunks", [(4000, 5), (9000, 1), ((0, 1, 8000, 0, 999), (2, 3))], ids=str)
+@pytest.mark.parametrize("sparse", [False, True])
+def test_dask_chunking_changes_nothing(runtime, tight, assert_rows, X, chunks, sparse):
+    X = X * (X > 0)
+    lazy = da.from_array(X, chunks).map_blocks(sp.csr_matrix if sparse else np.array)
+    for each in (runtime, tight):
+        dataset = open_dataset(lazy, each)
+        assert_rows(dataset.rows, sp.csr_array(X) if sparse else X)
+        labels = dataset.present("label", MemoryRows(np.arange(len(X))), each)
+        assert labels.chunks == lazy.chunks[:1]
+
+
+def test_unknown_chunk_sizes_cost_no_second_computation(opened, assert_rows, X):
+    calls = []
+
+    def keep(block):
+        calls.append(len(block))
+        return block[block[:, 0] > 0]
+
+    lazy = da.from_array(X, (3000, 5)).map_blocks(keep, chunks=((np.nan,) * 3, (5,)), meta=X[:0])
+    assert_rows(opened(lazy).rows, X[X[:, 0] > 0])
+    assert calls == [3000] * 3
+
+
+def test_only_a_plain_view_of_zarr_is_unwrapped(opened, assert_rows, X, tmp_path):
+    zarr.create_array(tmp_path / "x", data=X, chunks=(1000, 5))
+    view = da.from_zarr(str(tmp_path / "x"), chunks=(2000, 5))
+    dataset = opened(view)
+    assert isinstance(dataset.rows, DirectRows)
+    assert dataset.row_chunks == view.chunks[0]
+    assert_rows(opened(view[::-1]).rows, X[::-1])
+
+
+def test_map_rows_is_lazy_and_takes_any_chunking(X):
+    lazy = da.from_array(X, ((0, 5000, 4000), (2, 3)))
+    lazy = lazy[lazy[:, 0] > 0]
+    kept = X[X[:, 0] > 0]
+    labels = map_rows(lazy, lambda block: block.argmax(axis=1), (), np.int32)
+    np.testing.assert_array_equal(labels.compute(), kept.argmax(axis=1))
+    doubled = map_rows(lazy, lambda block: 2 * block[:, :2], (2,), np.float32)
+    np.testing.assert_array_equal(doubled.compute(), 2 * kept[:, :2])
+
+
+def test_storage_options_stay_in_this_process(tight, assert_rows, X, tmp_path):
+    folder = f"memory://{tmp_path.name}"
+    with fsspec.open(f"{folder}/x.npy", "wb") as file:
+        np.save(file, X)
+    zarr.create_array(f"{folder}/x.zarr", data=X, chunks=(1000, 5))
+    for name in ("x.npy", "x.zarr"):
+        source = read(f"{folder}/{name}", storage_options={"token": "hunter2"})
+        dataset = open_dataset(source, tight)
+        assert b"hunter2" not in pickle.dumps(dataset) + repr(source).encode()
+        assert_rows(dataset.rows, X)
+    fsspec.filesystem("memory").rm(folder, recursive=True)
+    with pytest.raises(FileNotFoundError) as error:
+        open_dataset("memory://me:hunter2@bucket/x.npy?signature=hunter2", tight)
+    assert "hunter2" not in str(error.value)
+
+
+def test_workers_compute_collections_and_read_files(X, tmp_path):
+    import dask.dataframe as dd
+    from distributed import Client
+
+    zarr.create_array(tmp_path / "x", data=X, chunks=(1000, 5))
+    lazy = da.from_array(X, (4000, 3)) + 0
+    with (
+        Client(processes=False, n_workers=1, protocol="inproc", dashboard_address=None),
+        Runtime(memory_limit="1MB") as runtime,
+    ):
+        for source in (lazy, dd.from_dask_array(lazy), tmp_path / "x"):
+            rows = open_dataset(source, runtime).rows
+            assert runtime.run("max", np.max, rows, merge=max) == X.max()
+
+
+def test_an_option_that_would_be_ignored_is_refused(opened, X):
+    with pytest.raises(ValueError, match=r"--columns .* does not apply to an array"):
+        opened(X, columns=["a"])

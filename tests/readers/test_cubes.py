@@ -1,0 +1,68 @@
+import dask.array as da
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+from distcluster.storage.rows import MemoryRows
+
+VALUES = np.random.default_rng(4).integers(0, 100, (3, 20, 30)).astype(np.int16)
+ROWS = VALUES.reshape(3, -1).T
+
+
+@pytest.fixture
+def cube():
+    coords = {"band": list("rgb"), "y": np.arange(20) / 2, "x": np.arange(30) + 100}
+    return xr.DataArray(VALUES, coords, name="light")
+
+
+@pytest.fixture(autouse=True)
+def small_slabs(monkeypatch):
+    monkeypatch.setattr("distcluster.readers.cubes.SLAB_VALUES", 700)
+
+
+@pytest.mark.parametrize("chunks", [None, {"band": 1, "y": 9, "x": 16}])
+def test_labels_come_back_as_a_map(opened, runtime, assert_rows, cube, chunks):
+    dataset = opened(cube.chunk(chunks) if chunks else cube, feature_dims="band")
+    assert_rows(dataset.rows, ROWS)
+    labels = dataset.present("label", MemoryRows(ROWS[:, 1]), runtime)
+    assert (labels.chunks is None) == (chunks is None)
+    xr.testing.assert_equal(labels, cube.sel(band="g", drop=True))
+    assert dataset.present("embedding", MemoryRows(ROWS), runtime).shape == (20, 30, 3)
+
+
+def test_plain_arrays_take_axes(opened, runtime, assert_rows, tmp_path):
+    np.save(tmp_path / "c.npy", VALUES)
+    np.savez(tmp_path / "c.npz", VALUES)
+    zarr.create_array(tmp_path / "c.zarr", data=VALUES, chunks=(1, 9, 16))
+    with h5py.File(tmp_path / "c.h5", "w") as file:
+        file["c"] = VALUES
+    for source in (VALUES, da.from_array(VALUES, 11), *tmp_path.iterdir()):
+        dataset = opened(source, feature_dims=0)
+        assert_rows(dataset.rows, ROWS)
+        labels = dataset.present("label", MemoryRows(ROWS[:, 0]), runtime)
+        np.testing.assert_array_equal(labels, VALUES[0])
+    assert_rows(opened(VALUES, feature_dims=[1, -1]).rows, VALUES.reshape(3, -1))
+
+
+def test_variables_are_features_matched_by_name(opened, assert_rows, cube):
+    variables = cube.to_dataset("band")
+    assert opened(variables).feature_names == list("rgb")
+    assert_rows(opened(variables, list("bgr")).rows, ROWS[:, ::-1])
+
+
+def test_no_data_values_and_scaling_are_decoded(opened, cube, tmp_path):
+    packed = cube.assign_attrs(_FillValue=7, scale_factor=0.5).drop_vars("band")
+    packed.to_zarr(tmp_path / "c.zarr", zarr_format=2)
+    packed.to_netcdf(tmp_path / "c.nc", engine="scipy")
+    for source in (packed, *tmp_path.iterdir()):
+        rows = opened(source, feature_dims="band").rows.whole()
+        np.testing.assert_array_equal(rows, np.where(ROWS == 7, np.nan, ROWS / 2))
+    assert "'scale_factor' were not applied" in opened(tmp_path / "c.zarr", feature_dims=0).notes[0]
+
+
+@pytest.mark.parametrize("dims", [None, "time"])
+def test_the_error_lists_the_dimensions(opened, cube, dims):
+    with pytest.raises(ValueError, match="'band', 'y', 'x'"):
+        opened(cube, feature_dims=dims)
