@@ -51,7 +51,7 @@ def write_csv(path: Path, size: float) -> None:
 def write_parquet(path: Path, size: float) -> None:
     path.mkdir()
     piece = table(0, max(1, int(size / PARQUET_FILES / WIDTH / 8)))
-    pq.write_table(piece, first := path / "part.0.parquet", use_dictionary=False)
+    pq.write_table(piece, first := path / "part.0.parquet")
     for i in range(1, PARQUET_FILES):
         shutil.copy(first, path / f"part.{i}.parquet")
 
@@ -60,7 +60,7 @@ def write_edges(path: Path, size: float) -> None:
     """16 bytes an edge, between nodes whose ids are spread up to 10^15."""
     rng, schema = np.random.default_rng(0), pa.schema({"source": "int64", "target": "int64"})
     ids = rng.integers(10**15, size=NODES)
-    with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
+    with pq.ParquetWriter(path, schema) as writer:
         for _ in range(max(1, round(size / 16e6))):
             writer.write_table(pa.table(list(rng.choice(ids, (2, 1_000_000))), schema=schema))
 

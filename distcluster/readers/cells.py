@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import Any
 
@@ -61,12 +62,27 @@ def decoded(column: Any) -> Any:
 def tidy(text: Any) -> Any:
     """Trim cells, and make the missing ones null."""
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(text, pa.array(MISSING, text.type)), None, text)
+    return pc.if_else(pc.is_in(text, _missing(text.type)), None, text)
 
 
 def share_of_numbers(text: Any) -> float:
     """The share of cells that look like numbers, among those that are not missing."""
     return float(pc.mean(pc.match_substring_regex(tidy(text), NUMBER_LIKE)).as_py() or 0)
+
+
+def plain_floats(text: Any, options: Options) -> Any:
+    """Return cells as floats if they are plain numbers, else None. It takes no pattern matching."""
+    if options.decimal == ",":
+        return None
+    try:
+        return pc.if_else(pc.is_in(text, _missing(text.type)), None, text).cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+@functools.cache
+def _missing(kind: Any) -> Any:
+    return pa.array(MISSING, kind)
 
 
 def has_one_unit(text: Any) -> bool:
@@ -109,6 +125,8 @@ def _vectors(column: Any, name: str, options: Options) -> Array:
 
 
 def _parse(written: Any, name: str, options: Options) -> Any:
+    if (floats := plain_floats(written, options)) is not None:
+        return floats
     text = pc.replace_substring(tidy(written), "−", "-")
     decimal = options.decimal or "."
     if options.thousands:

@@ -18,8 +18,9 @@ from distcluster.readers.options import Options, flag, listing
 SAMPLE_ROWS = 10_000
 SHORTEST_COUNT = 20  # Fewer rows than this may count up by chance.
 _INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__")
-_ID_NAME = re.compile(
-    r"(?i:^(index|idx|key|no\.?|nr\.?|#|row.*)$|(^|[\W_])id($|[\W_]))|[a-z]I[Dd]$"
+_ID_NAME = re.compile(r"(?i:^id[\W_]|(^|[\W_])id$)|[a-z]I[Dd]$")
+_COUNTER_NAME = re.compile(
+    r"(?i)index|idx|key|no\.?|nr\.?|#|rowid|row[\W_]?(no|num|number|names?)?"
 )
 
 
@@ -137,7 +138,11 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
         return "a saved index"
     column = cells.decoded(table.sample[name])
     kind = column.type
-    if cells.is_text(kind):
+    if cells.is_text(kind) and (floats := cells.plain_floats(column, options)) is not None:
+        if table.typed:
+            return "text"
+        column = floats
+    elif cells.is_text(kind):
         if cells.tidy(column).null_count == len(column):
             return "empty"
         share = cells.share_of_numbers(column)
@@ -161,9 +166,11 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
 
 
 def _is_row_id(name: str, values: Any) -> bool:
-    if not (np.isfinite(values).all() and (values == np.round(values)).all()):
+    values = values[np.isfinite(values)]
+    if not len(values) or (values != np.round(values)).any():
         return False
     if _ID_NAME.search(name):
-        # Long ids that differ only in their last digits are equal as floats.
-        return bool(values.min() > 2**53 or len(np.unique(values)) == len(values))
+        return True
+    if _COUNTER_NAME.fullmatch(name):
+        return len(np.unique(values)) == len(values)
     return len(values) >= SHORTEST_COUNT and bool((np.diff(np.sort(values)) == 1).all())

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from distcluster.readers.cells import MISSING
+from distcluster.readers import cells
 from distcluster.readers.columns import SAMPLE_ROWS, Piece, Table
 from distcluster.readers.dialect import COMMENT, Dialect, detect
 from distcluster.readers.files import File
@@ -25,7 +25,8 @@ _TOTAL = re.compile(rb'(?i)[\s",;|]*((grand )?totals?|sum|mean|average):?[\s",;|
 
 def delimited_table(files: Sequence[File], options: Options) -> Table:
     samples, count, first = [], 0, None
-    with contextlib.closing(_bodies(files, options)) as bodies:
+    dialects: dict[int, Dialect | None] = {}
+    with contextlib.closing(_bodies(files, options, dialects)) as bodies:
         for lines, dialect in bodies:
             first = first or dialect
             samples.append(_as_text(_head(lines), dialect).select(first.names))
@@ -41,7 +42,7 @@ def delimited_table(files: Sequence[File], options: Options) -> Table:
     def pieces(numeric: Sequence[str], written: Sequence[str]) -> Iterator[Piece]:
         types = {name: _quickest_type(sample[name], options) for name in numeric}
         types |= dict.fromkeys(written, pa.string())
-        for lines, dialect in _bodies(files, options):
+        for lines, dialect in _bodies(files, options, dialects):
             yield Piece(
                 lines.file.name, functools.partial(load_lines, lines, dialect, types, options)
             )
@@ -59,13 +60,17 @@ def delimited_table(files: Sequence[File], options: Options) -> Table:
 
 
 def _bodies(
-    files: Sequence[File], options: Options
+    files: Sequence[File], options: Options, dialects: dict[int, Dialect | None]
 ) -> Generator[tuple[Lines, Dialect], None, None]:
-    """The pieces of each file, from below its header."""
+    """The pieces of each file, from below its header. `dialects` remembers each file's layout."""
     known = None
-    for file in files:
+    for i, file in enumerate(files):
         pieces = read_lines(file, options.encoding, quoted=True)
-        if (top := next(pieces, None)) is None or not (dialect := detect(top, options, known)):
+        if (top := next(pieces, None)) is None:
+            continue
+        if i not in dialects:
+            dialects[i] = detect(top, options, known)
+        if (dialect := dialects[i]) is None:
             continue
         known = known or dialect
         if sorted(dialect.names) != sorted(known.names):
@@ -101,10 +106,10 @@ def _head(lines: Lines) -> Lines:
 
 def _quickest_type(sample: Any, options: Options) -> Any:
     """Floats, unless this column's cells show that Arrow could not parse them."""
-    odd = (
-        options.thousands
-        or pc.any(pc.match_substring_regex(sample[:100], "(?i)true|false|−")).as_py()
-    )
+    if options.thousands:
+        return pa.string()
+    plain = cells.plain_floats(sample[:100], options) is not None
+    odd = not plain and pc.any(pc.match_substring_regex(sample[:100], "(?i)true|false|−")).as_py()
     return pa.string() if odd else pa.float64()
 
 
@@ -125,7 +130,7 @@ def load_lines(lines: Lines, dialect: Dialect, types: dict[str, Any], options: O
     convert = csv.ConvertOptions(
         column_types=types,
         include_columns=list(types),
-        null_values=MISSING,
+        null_values=cells.MISSING,
         decimal_point=options.decimal or ".",
     )
     with contextlib.suppress(pa.ArrowInvalid):

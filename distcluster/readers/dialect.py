@@ -69,7 +69,8 @@ def detect(first: Lines, options: Options, known: Dialect | None = None) -> Dial
         verdict: bool | None = known.named
     else:
         verdict = is_header(rows[0], rows[1:], options.graph)
-    names, notes = None, []
+    names = None
+    notes: list[str] = []
     # Words between spaces are as likely a title as names.
     if verdict is False and above and options.header is not False and delimiter != " ":
         names = names_from_above(above[-1].cells, rows, above[-1].is_comment)

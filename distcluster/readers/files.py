@@ -74,14 +74,22 @@ class File:
         return self.url is not None and "://" not in self.url
 
     @contextmanager
-    def open(self, decompress: bool = True) -> Iterator[IO[bytes]]:
-        compression = infer_compression(self.name) if decompress else None
-        with reaching(self.name), self.filesystem.open(self.path, compression=compression) as file:
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open the bytes as they are stored, for random access."""
+        with reaching(self.name), self.filesystem.open(self.path) as file:
+            yield file
+
+    @contextmanager
+    def stream(self, decompress: bool = True) -> Iterator[IO[bytes]]:
+        """Open the file to be read from start to end, which any web server allows."""
+        settings: dict[str, Any] = {"block_size": 0} if "http" in self.filesystem.protocol else {}
+        settings["compression"] = infer_compression(self.name) if decompress else None
+        with reaching(self.name), self.filesystem.open(self.path, **settings) as file:
             yield file
 
     def digest(self) -> str:
         digest = xxhash.xxh3_128()
-        with self.open(decompress=False) as file:
+        with self.stream(decompress=False) as file:
             while piece := file.read(2**22):
                 digest.update(piece)
         return digest.hexdigest()
@@ -157,7 +165,7 @@ def _format_of(file: File) -> str:
         return str(kind)
     if _is_zarr(file):
         return "zarr"
-    with file.open() as stream:
+    with file.stream() as stream:
         start = stream.read(2**14).removeprefix(b"\xef\xbb\xbf")
     if start.startswith(b"PAR1"):
         return "parquet"

@@ -20,7 +20,7 @@ from distcluster.storage.rows import Rows
 def open_hdf5(file: File) -> Iterator[Any]:
     h5py = require("h5py", "HDF5")
     with ExitStack() as stack:
-        source = file.path if file.is_local else stack.enter_context(file.open(decompress=False))
+        source = file.path if file.is_local else stack.enter_context(file.open())
         try:
             root = stack.enter_context(h5py.File(source, "r"))
         except OSError as error:

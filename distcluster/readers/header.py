@@ -49,7 +49,9 @@ def names_from_above(cells: list[str], rows: list[list[str]], comment: bool) -> 
         cells = [x for x in (cells[0].lstrip("#% \t"), *cells[1:]) if x]
     if len(cells) < 2 or len(set(cells)) < len(cells) or any(map(is_number_like, cells)):
         return None
-    if comment or len(cells) != width - 1:
+    if comment or len(cells) != width - 1 or not all(cells):
         return cells if comment and len(cells) == width else None
-    # The odd cell may instead follow a delimiter at the end of each row.
-    return column_names(["", *cells] if any(row[-1] for row in rows) else [*cells, ""])
+    if not any(row[-1] for row in rows):  # The odd cell follows a delimiter that ends each row.
+        return column_names([*cells, ""])
+    row_names = {row[0] for row in rows if row[0].isdecimal() or not is_number_like(row[0])}
+    return column_names(["", *cells]) if len(row_names) == len(rows) else None

@@ -54,12 +54,14 @@ class RawRows(Rows):
 
     def _bytes(self, start: int, size: int) -> Array:
         if isinstance(self.place, File):
-            with self.place.open(decompress=False) as file:
+            with self.place.open() as file:
                 file.seek(start)
                 raw = np.frombuffer(file.read(size), np.uint8)
         else:
             raw = self.place[0].read(self.place[1], start, size)
-        if len(raw) != size:
+        if len(raw) > size:
+            raise OSError(f"The server of {self.name} cannot send part of a file. Download it.")
+        if len(raw) < size:
             raise OSError(f"{self.name} is cut short.")
         return raw
 
@@ -143,7 +145,7 @@ def npy_header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype[
 
 
 def npy_rows(file: File) -> RawRows:
-    with file.open(decompress=False) as stream:
+    with file.open() as stream:
         shape, fortran, dtype = npy_header(stream, file.name)
         rows = RawRows(file, shape, dtype, stream.tell(), fortran)
         if stream.seek(0, os.SEEK_END) < rows.offset + int(np.prod(shape)) * dtype.itemsize:

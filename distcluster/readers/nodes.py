@@ -43,8 +43,8 @@ def node_ids(column: Any, name: str) -> Any:
         ) from None
 
 
-def _distinct(names: list[str], table: Any) -> list[Any]:
-    return [node_ids(table[name], name).unique() for name in names]
+def _distinct(names: list[str], table: Any) -> Any:
+    return _union([node_ids(table[name], name) for name in names])
 
 
 def _union(parts: list[Any]) -> Any:
@@ -61,7 +61,7 @@ def _union(parts: list[Any]) -> Any:
 def all_nodes(table: Table, ends: list[str], runtime: Runtime) -> Any:
     parts: list[Any] = []
     for found in convert_pieces(table.pieces([], ends), partial(_distinct, ends), runtime):
-        parts += found
+        parts.append(found)
         if sum(map(len, parts)) > 3 * len(parts[0]) + 2**20:
             parts = [_union(parts)]
             needed = BYTES_PER_NODE * len(parts[0]) + parts[0].nbytes
@@ -93,6 +93,9 @@ def numbering(nodes: Any) -> Callable[[Any], Array]:
     index.get_indexer(index[:1])  # Threads must not race to build its hash table.
 
     def positions(ids: Any) -> Array:
+        if not cells.is_text(nodes.type):
+            return np.asarray(index.get_indexer(ids.cast(nodes.type).to_numpy()))
+        # Only the distinct ids of a piece become Python strings.
         coded = ids.cast(nodes.type).dictionary_encode()
         wanted = pd.Index(coded.dictionary.to_numpy(zero_copy_only=False), dtype=index.dtype)
         return np.asarray(index.get_indexer(wanted)[coded.indices.to_numpy()])

@@ -19,7 +19,7 @@ from distcluster.storage.rows import MemoryRows, Rows
 
 
 def npz_rows(file: File, key: str | None, runtime: Runtime) -> Rows:
-    with file.open(decompress=False) as stream, zipfile.ZipFile(stream) as archive:
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
         shapes = {}
         for name in archive.namelist():
             with archive.open(name) as member:

@@ -19,7 +19,7 @@ from distcluster.readers.spool import PIECE_BYTES
 @contextmanager
 def _opened(file: File) -> Iterator[Any]:
     with ExitStack() as stack:
-        source = file.path if file.is_local else stack.enter_context(file.open(decompress=False))
+        source = file.path if file.is_local else stack.enter_context(file.open())
         try:
             # With a buffer, a column is read page by page, however large its row group.
             yield stack.enter_context(pq.ParquetFile(source, buffer_size=2**16, pre_buffer=False))
@@ -79,8 +79,8 @@ def _has_nulls(files: Sequence[File], names: Sequence[str]) -> bool:
     return False
 
 
-def _read(file: File, names: list[str]) -> Any:
-    with _opened(file) as parquet:
+def _read_and_close(parquet: Any, names: list[str], closing: ExitStack) -> Any:
+    with closing:
         return parquet.read(names, use_threads=False)
 
 
@@ -89,7 +89,8 @@ def _pieces(
 ) -> Iterator[Piece]:
     names, step = list(dict.fromkeys([*numeric, *written])), 0
     for file in files:
-        with _opened(file) as parquet:
+        with ExitStack() as stack:
+            parquet = stack.enter_context(_opened(file))
             if not (n := parquet.metadata.num_rows):
                 continue
             if absent := set(names) - set(parquet.schema_arrow.names):
@@ -98,7 +99,8 @@ def _pieces(
                 )
             step = step or _batch_rows(parquet, names)
             if n <= 2 * step:
-                yield Piece(file.name, functools.partial(_read, file, names))
+                load = functools.partial(_read_and_close, parquet, names, stack.pop_all())
+                yield Piece(file.name, load)
                 continue
             for batch in parquet.iter_batches(step, columns=names):
                 yield Piece(file.name, functools.partial(pa.Table.from_batches, [batch]))

@@ -61,6 +61,8 @@ class Spool:
         self._step = grid_for((sys.maxsize, *tail)).step
         self._held: deque[Array] = deque()
         self._stored: DenseZarr | None = None
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="distcluster-write")
+        self._writing: list[Future[None]] = []
 
     def append(self, piece: Array) -> None:
         self._held.append(piece)
@@ -72,28 +74,36 @@ class Spool:
     def finish(self) -> Rows:
         """Return the rows. Until `settle` has seen them, their blocks may be too long."""
         if self._stored is None:
-            return MemoryRows(self._take(self.n))
+            return MemoryRows(self._join(self._take(self.n)))
         if self.n > self._written:
             self._write(self.n - self._written)
+        self._writing.pop().result()
+        self._writer.shutdown()
         return DenseZarr(self._stored.store, Grid(self.n, self._step), self.tail, self.dtype)
 
     def _write(self, count: int) -> None:
+        """Write one block in the background, so that the parsers are not left waiting."""
         if self._stored is None:
             endless = Grid(sys.maxsize, self._step)
             self._stored = DenseZarr(self.runtime.folder(self.name), endless, self.tail, self.dtype)
-        self._stored.put(self._stored.grid.span(self._written // self._step), self._take(count))
+        stored, pieces = self._stored, self._take(count)
+        span = stored.grid.span(self._written // self._step)
+        if self._writing:
+            self._writing.pop().result()
+        self._writing.append(self._writer.submit(lambda: stored.put(span, self._join(pieces))))
         self._written += count
 
-    def _take(self, count: int) -> Array:
-        block, filled = np.empty((count, *self.tail), self.dtype), 0
-        while filled < count:
-            piece = self._held.popleft()
-            used = min(len(piece), count - filled)
-            block[filled : filled + used] = piece[:used]
-            filled += used
-            if used < len(piece):
-                self._held.appendleft(piece[used:])
-        return block
+    def _take(self, count: int) -> list[Array]:
+        pieces = []
+        while count:
+            if len(piece := self._held.popleft()) > count:
+                self._held.appendleft(piece[count:])
+            pieces.append(piece[:count])
+            count -= len(pieces[-1])
+        return pieces
+
+    def _join(self, pieces: list[Array]) -> Array:
+        return np.concatenate([np.empty((0, *self.tail), self.dtype), *pieces], dtype=self.dtype)
 
 
 def keep(rows: Rows, runtime: Runtime, grid: Grid | None = None) -> Rows:

@@ -57,7 +57,9 @@ def read_lines(file: File, encoding: str | None, quoted: bool = False) -> Iterat
     rest, offset = b"", 0
     for i, piece in enumerate(_utf8(file, encoding)):
         piece = piece if i else piece.removeprefix(codecs.BOM_UTF8)
-        if len(piece) < PIECE_BYTES // 8 or not (end := _end_of_lines(rest, piece, quoted)):
+        if len(rest) + len(piece) < PIECE_BYTES // 2 or not (
+            end := _end_of_lines(rest, piece, quoted)
+        ):
             if len(rest := rest + piece) > LONGEST_LINE:
                 raise ValueError(f"{file.name} has a line of over {LONGEST_LINE >> 20} MiB.")
             continue
@@ -69,7 +71,7 @@ def read_lines(file: File, encoding: str | None, quoted: bool = False) -> Iterat
 
 
 def _utf8(file: File, encoding: str | None) -> Iterator[bytes]:
-    with file.open() as stream:
+    with file.stream() as stream:
         pieces = iter(lambda: stream.read(PIECE_BYTES), b"")
         if codecs.lookup(encoding or "utf-8").name == "utf-8":
             yield from pieces

@@ -47,6 +47,8 @@ def test_ordinary_variations_read_the_same(opened, text, form):
         (CLEAN.partition("\n")[2], VALUES),
         ("Sizes, now\n1 2 3\n4 5 6\n", [[1, 2, 3], [4, 5, 6]]),
         ("1,\n2,3\n4,5\n", [[1, np.nan], [2, 3], [4, 5]]),
+        ("sep=,\n1,2,3\n4,5,6\n", [[1, 2, 3], [4, 5, 6]]),
+        ("Sizes, now\n1.5,2,3\n4,5,6\n", [[1.5, 2, 3], [4, 5, 6]]),
         ("1.5\n2.5\n", [[1.5], [2.5]]),
         ("0,1\n5,7\n", [[0, 1], [5, 7]]),
     ],

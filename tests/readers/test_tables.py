@@ -131,3 +131,9 @@ def test_a_null_list_is_missing_and_a_short_one_an_error(opened):
 def test_damaged_parquet(opened, text):
     with pytest.raises(OSError, match="cannot be read as Parquet"):
         opened(text("PAR1 and no more", "t.parquet"))
+
+
+def test_a_repeated_id_is_left_out_but_a_measurement_with_a_like_name_is_not(opened):
+    columns = ["store_id", "userID", "NO", "paid", "row_count"]
+    frame = pd.DataFrame(np.tile([[3], [1], [3]], 5), columns=columns)
+    assert opened(frame).feature_names == ["NO", "paid", "row_count"]
