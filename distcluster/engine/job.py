@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
 from threadpoolctl import ThreadpoolController
 
-from distcluster.storage.rows import Grid, Rows, Span, WritableRows
+from distcluster.storage.rows import Grid, Rows, Span
 
 Merge = Callable[[Any, Any], Any]
 Forest = list[tuple[int, int, Any]]
@@ -21,6 +21,12 @@ Forest = list[tuple[int, int, Any]]
 
 class Input(Protocol):
     def block(self, span: Span) -> Any: ...
+
+
+class Output(Protocol):
+    def put(self, span: Span, block: Any) -> None: ...
+
+    def has(self, span: Span) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class Job:
     kernel: Callable[..., Any]
     grid: Grid
     inputs: Sequence[Input]
-    outputs: Sequence[WritableRows] = ()
+    outputs: Sequence[Output] = ()
     merge: Merge | None = None
     resume: bool = False
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import threading
 import uuid
+import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +16,7 @@ import psutil
 from dask.utils import format_bytes, parse_bytes
 
 from distcluster.arrays import Block
-from distcluster.storage.rows import Rows, Span, size_of
+from distcluster.storage.rows import BlockRows, Rows, Span, size_of
 
 LIBRARIES = 350_000_000  # The interpreter, with NumPy, SciPy, numba and Dask loaded.
 DEFAULT_PER_THREAD = 480_000_000
@@ -161,6 +162,10 @@ class CachedRows(Rows):
         self.shape, self.dtype, self.grid = source.shape, source.dtype, source.grid
         self.sparse, self.in_memory = source.sparse, source.in_memory
 
+    def uncached(self) -> Rows:
+        self.pool.forget(self.name)
+        return self.source
+
     def read(self, start: int, stop: int) -> Block:
         key = self.name, start, stop
         if (block := self.pool.peek(key)) is None:
@@ -173,3 +178,25 @@ class CachedRows(Rows):
     def expect(self, span: Span) -> None:
         if self.pool.peek((self.name, span.start, span.stop)) is None:
             self.source.expect(span)
+
+
+class HeldRows(BlockRows):
+    """Blocks whose size is not known beforehand: in memory while there is room, then in `spill`."""
+
+    in_memory = True
+
+    def __init__(self, spill: BlockRows, pool: Pool) -> None:
+        self.spill, self.pool = spill, pool
+        self.shape, self.dtype, self.grid, self.sparse = spill.shape, spill.dtype, spill.grid, True
+        self._held: dict[int, Block] = {}
+
+    def put(self, span: Span, block: Block) -> None:
+        block = block.astype(self.dtype, copy=False)
+        if self.pool.reserve(nbytes := size_of(block)):
+            self._held[span.number] = block
+            weakref.finalize(self, self.pool.give_back, nbytes)
+        else:
+            self.spill.put(span, block)
+
+    def load(self, span: Span) -> Block:
+        return self._held[span.number] if span.number in self._held else self.spill.load(span)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
 import os
 import sys
 import time
 import uuid
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -22,8 +24,16 @@ from numpy.typing import DTypeLike
 from distcluster import __version__
 from distcluster.arrays import Block
 from distcluster.engine.cluster import Cluster
-from distcluster.engine.job import Input, Job, Merge, one_blas_thread
-from distcluster.engine.memory import Budget, CachedRows, Memo, Pool, machine_memory, release
+from distcluster.engine.job import Input, Job, Merge, Output, one_blas_thread
+from distcluster.engine.memory import (
+    Budget,
+    CachedRows,
+    HeldRows,
+    Memo,
+    Pool,
+    machine_memory,
+    release,
+)
 from distcluster.engine.progress import Progress, progress_for
 from distcluster.engine.threads import Threads
 from distcluster.storage.record import fingerprint
@@ -34,7 +44,7 @@ from distcluster.storage.zarr_rows import StoredRows, zarr_rows
 
 Result = TypeVar("Result")
 
-TASK_BYTES = 48_000_000  # A block, what is made from it, and a few summaries.
+TASK_BYTES = 32_000_000  # What a kernel makes from its blocks, and a few summaries.
 TRAVELS_WITH_TASKS = 4_000_000
 
 
@@ -49,6 +59,8 @@ class Runtime:
     ) -> None:
         self.work_dir = None if work_dir is None else Store(work_dir)
         self.timings: dict[str, float] = {}
+        self.passes: Counter[int] = Counter()
+        """How often each input was read, by its `id`."""
         self.threads, client = _scheduler()
         self.cluster = Cluster(client) if client else None
         memory, threads = (
@@ -88,7 +100,7 @@ class Runtime:
         kernel: Callable[..., Any],
         *inputs: Input,
         merge: Merge | None = None,
-        into: Sequence[WritableRows] = (),
+        into: Sequence[Output] = (),
         grid: Grid | None = None,
         task_bytes: float = 0,
     ) -> Any:
@@ -104,7 +116,10 @@ class Runtime:
             grid = first if isinstance(first, Grid) else first.grid
         resume = bool(self.work_dir and into and not merge)
         job = Job(kernel, grid, inputs, into, merge, resume)
-        at_once = max(1, int(self.budget.half // (TASK_BYTES + task_bytes)))
+        dense = [x for x in (*inputs, *into) if isinstance(x, Rows) and not x.sparse]
+        task_bytes += TASK_BYTES + sum(x.nbytes for x in dense) / len(grid)
+        at_once = max(1, int(self.budget.half // task_bytes))
+        self.passes.update(map(id, inputs))
         self.progress.begin_pass(name, len(grid))
         if self._on_workers(grid):
             assert self.cluster
@@ -115,16 +130,23 @@ class Runtime:
         return self.cluster is not None and len(grid) > 1
 
     def allocate(
-        self, grid: Grid, tail: tuple[int, ...], dtype: DTypeLike, name: str | None = None
+        self,
+        grid: Grid,
+        tail: tuple[int, ...],
+        dtype: DTypeLike,
+        name: str | None = None,
+        sparse: bool = False,
     ) -> WritableRows:
         """Make room for a pass's output: in memory if it fits there, otherwise in the store.
 
         `name` is the field of the current stage's result that these rows will be.
         """
-        nbytes = grid.n * int(np.prod(tail)) * np.dtype(dtype).itemsize
-        durable = name and self._stage.store
-        if durable or self._on_workers(grid) or not self.pool.reserve(nbytes):
-            return self.stored(grid, tail, dtype, name)
+        if (name and self._stage.store) or self._on_workers(grid):
+            return self.stored(grid, tail, dtype, name, sparse)
+        if sparse:
+            return HeldRows(self.stored(grid, tail, dtype, sparse=True), self.pool)
+        if not self.pool.reserve(nbytes := grid.n * math.prod(tail) * np.dtype(dtype).itemsize):
+            return self.stored(grid, tail, dtype)
         rows = MemoryRows(np.empty((grid.n, *tail), dtype), grid)
         weakref.finalize(rows, self.pool.give_back, nbytes)
         return rows
@@ -164,12 +186,9 @@ class Runtime:
         runtime = self.on_client() if source.in_memory or target.in_memory else self
         runtime.run("copy", _identity, source, into=[target])
 
-    def materialize(self, rows: Rows, name: str | None = None) -> Rows:
+    def materialize(self, rows: Rows, name: str | None = None, grid: Grid | None = None) -> Rows:
         """Compute rows once, and keep them as `allocate` does."""
-        if rows.sparse:
-            target: WritableRows = self.stored(rows.grid, rows.shape[1:], rows.dtype, name, True)
-        else:
-            target = self.allocate(rows.grid, rows.shape[1:], rows.dtype, name)
+        target = self.allocate(grid or rows.grid, rows.shape[1:], rows.dtype, name, rows.sparse)
         self.run("write rows", _identity, rows, into=[target])
         return target
 
@@ -193,7 +212,7 @@ class Runtime:
 
     def cached(self, rows: Rows) -> Rows:
         """Keep the blocks of rows that many passes will read, as far as memory allows."""
-        if isinstance(rows, MemoryRows | CachedRows):
+        if isinstance(rows, MemoryRows | CachedRows | HeldRows):
             return rows
         cached = CachedRows(rows, self.pool)
         weakref.finalize(cached, self.pool.forget, cached.name)
@@ -208,6 +227,13 @@ class Runtime:
         """Make the fingerprint of every later stage depend on these values."""
         if self.work_dir:
             self._lineage = fingerprint(self._lineage, *facts)
+
+    def remembered(self, name: str, value: Any) -> Any:
+        """Return what an earlier run in `work_dir` had for this name, or else keep `value`."""
+        stage = Stage(self.work_dir and self.work_dir / name, self.copy)
+        if not (fields := stage.finished()):
+            stage.finish(fields := {name: value})
+        return fields[name]
 
     def stage(
         self, name: str, settings: Any, kind: type[Result], build: Callable[[Stage], Result]

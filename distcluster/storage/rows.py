@@ -82,6 +82,10 @@ class Rows(ABC):
     def expect(self, span: Span) -> None:  # noqa: B027
         """Hear that a block will be read next."""
 
+    def part(self, rows: slice, columns: slice) -> Block:
+        """Return a rectangle. Sources that can skip the other columns do."""
+        return self.read(rows.start, rows.stop)[:, columns]
+
     def whole(self) -> Block:
         return self.read(0, self.shape[0])
 

@@ -97,6 +97,18 @@ class Store:
             return []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
+    def exists(self) -> bool:
+        """Whether anything but an empty folder is here."""
+        return bool(self.names())
+
+    def move_to(self, target: Store) -> None:
+        if self.is_local:
+            os.replace(self.url, target.url)
+            return
+        # An object store copies file by file, so the record that marks completion goes last.
+        for name in sorted(self.names(), key="zarr.json".__eq__):
+            self.filesystem.mv(f"{self.url}/{name}", f"{target.url}/{name}", recursive=True)
+
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.filesystem.rm(self.url, recursive=True)

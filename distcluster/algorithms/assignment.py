@@ -1,0 +1,69 @@
+"""Finds clusters in a spectral embedding."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from distcluster.algorithms.em import Data
+from distcluster.algorithms.kmeans import kmeans, seeds
+from distcluster.algorithms.lloyd import Lloyd
+from distcluster.algorithms.mixture import EM, Family, from_centers, mixture
+from distcluster.algorithms.spectral import Embedded
+from distcluster.algorithms.survey import survey
+from distcluster.arrays import Array
+from distcluster.engine.runtime import Runtime
+from distcluster.kernels.centers import Centers
+from distcluster.storage.stage import Stage
+
+MAX_ITER = 100
+LEAST_GAIN = 1e-5
+GMM_RIDGE = 0.01  # Of the mean variance within clusters. An embedding's are nearly flat.
+
+
+@dataclass(frozen=True)
+class Assignment:
+    model: dict[str, Array]
+    """Centres, or the fields of `Gaussians`."""
+
+
+def assign(
+    runtime: Runtime, embedded: Embedded, k: int, gmm: bool, restarts: int, seed: int
+) -> Assignment:
+    data, promoted = embedded.sample, embedded.promoted
+    runtime = runtime.on_client() if data.rows.in_memory else runtime
+
+    def build(_: Stage) -> Assignment:
+        # A row of zeros has no place in the embedding, and must not draw a centre to itself.
+        placed = data.rows.map(_if_placed, *data.inputs[1:], tail=(), dtype=np.float64)
+        weighted = Data(data.rows, runtime.materialize(placed))
+        if not (seen := survey(runtime, *weighted)).columns.weight:
+            raise ValueError("No row has any affinity to another, so there is nothing to cluster.")
+        core = weighted
+        if promoted:
+            kept = data.rows.map(partial(_if_core, promoted), placed, tail=(), dtype=np.float64)
+            core = Data(data.rows, kept)
+        points = seeds(runtime, core, seen.columns.weight, k - promoted, restarts, False, seed)[0]
+        if promoted:
+            points = block_diag(points[:, :-promoted], np.eye(promoted))
+        found = kmeans(runtime, weighted, [Lloyd(Centers(points), least_gain=LEAST_GAIN)], MAX_ITER)
+        if not gmm:
+            return Assignment({"centers": found.centers})
+        ridge = GMM_RIDGE * found.inertia / seen.columns.weight / data.rows.width
+        family = Family.of("full", seen, ridge + 1e-6 * seen.columns.variance.mean())
+        (start,) = from_centers(runtime, weighted, family, seen, [found.centers])
+        fitted = mixture(runtime, weighted, [EM(start, family, 1e-3)], MAX_ITER)
+        return Assignment({x: getattr(fitted, x) for x in ("weights", "means", "covariances")})
+
+    return runtime.stage("clusters", (k, gmm, restarts, seed), Assignment, build)
+
+
+def _if_placed(block: Array, weights: Array | float = 1.0) -> Array:
+    return block.any(axis=1) * weights  # type: ignore[no-any-return]
+
+
+def _if_core(promoted: int, block: Array, weights: Array) -> Array:
+    return ~block[:, -promoted:].any(axis=1) * weights  # type: ignore[no-any-return]

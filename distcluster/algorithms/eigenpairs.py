@@ -1,0 +1,137 @@
+"""Chooses and runs a solver, as a stage."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distcluster.algorithms import tall
+from distcluster.algorithms.dense import inverse_root
+from distcluster.algorithms.eigen import Goal, Spectrum, solve, solve_directly
+from distcluster.algorithms.graph import Graph, SparseOperator, normalized, runtime_for
+from distcluster.algorithms.multigrid import MultigridOperator
+from distcluster.algorithms.operator import Operator
+from distcluster.algorithms.power import MAX_POWER, power_bound, power_method
+from distcluster.arrays import Array
+from distcluster.engine.runtime import Runtime
+from distcluster.storage.stage import Stage
+
+CROWDED = 0.1  # With 1 - λ below this, products alone converge too slowly.
+DIRECT_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Solver:
+    """What a user asked of the eigen-solver."""
+
+    goal: Goal
+    seed: int
+    power: bool = False
+    p: int | None = None
+    epsilon: float = 0.1
+    delta: float = 0.1
+
+    def dense(self, runtime: Runtime, operator: Operator) -> Spectrum:
+        # Extra columns are nearly free beside reading the matrix, and each saves passes.
+        width = _whole_vectors(max(2 * self.goal.k + 18, self.goal.rough + 8))
+
+        def accelerated(goal: Goal, stage: Stage | None) -> Spectrum:
+            return self._from_random(runtime, operator, goal, width, stage)
+
+        return self._staged(runtime, None, lambda: operator, accelerated)
+
+    def sparse(self, runtime: Runtime, graph: Graph, degrees: Array, thin: bool) -> Spectrum:
+        """Solve for `D^-½ W D^-½` with the given degrees. A `thin` graph is known to be crowded."""
+        runtime, scales = runtime_for(runtime, graph.entries), inverse_root(degrees)
+        n, width = len(degrees), _whole_vectors(self.goal.rough + 2)
+
+        def plain(dtype: type = np.float64) -> SparseOperator:
+            return SparseOperator(normalized(runtime, graph, scales, width, dtype))
+
+        def accelerated(goal: Goal, stage: Stage | None) -> Spectrum:
+            if _is_small(n, width):
+                return solve_directly(runtime, plain(), width)
+            first = None
+            if not thin:
+                first = self._uncrowded(runtime, plain(np.float32), goal, width)
+                if 1 - first.values[goal.k - 1] >= CROWDED or first.products >= goal.max_products:
+                    return first
+                goal = replace(goal, max_products=goal.max_products - first.products)
+            operator = MultigridOperator(runtime, plain().matrix, np.sqrt(degrees), width)
+            if first is None:
+                return self._from_random(runtime, operator, goal, width, stage)
+            start = first.vectors.map(np.float64, dtype=np.float64)
+            last = solve(runtime, operator, goal, start, stage)
+            return replace(
+                last, history=first.history + last.history, products=first.products + last.products
+            )
+
+        return self._staged(runtime, (degrees, thin), plain, accelerated)
+
+    def _uncrowded(self, runtime: Runtime, operator: Operator, goal: Goal, width: int) -> Spectrum:
+        """Solve in float32 with no preconditioner, but give up once the spectrum shows crowded."""
+        hopeful = replace(goal, give_up_within=CROWDED)
+        return runtime.stage(
+            "first vectors",
+            None,
+            Spectrum,
+            lambda stage: self._from_random(runtime, operator, hopeful, width, stage),
+        )
+
+    def _from_random(
+        self, runtime: Runtime, operator: Operator, goal: Goal, width: int, stage: Stage | None
+    ) -> Spectrum:
+        if _is_small(operator.grid.n, width):
+            return solve_directly(runtime, operator, width)
+        start = tall.gaussian(runtime, operator.grid, width, operator.dtype, self.seed)
+        return solve(runtime, operator, goal, start, stage)
+
+    def _staged(
+        self,
+        runtime: Runtime,
+        facts: object,
+        operator: Callable[[], Operator],
+        accelerated: Callable[[Goal, Stage | None], Spectrum],
+    ) -> Spectrum:
+        def build(stage: Stage) -> Spectrum:
+            if not self.power:
+                return accelerated(self.goal, stage)
+            matrix, k, p, products = operator(), self.goal.k, self.p, 0
+            if p is None:
+                estimate = accelerated(replace(self.goal, rough=min(k + 1, matrix.grid.n)), None)
+                p, products = (
+                    self._bound(matrix.grid.n, eigengap(estimate.values, k)),
+                    estimate.products,
+                )
+            found = power_method(runtime, matrix, k, p, self.seed, stage)
+            return replace(found, products=found.products + products)
+
+        settings = {**vars(self), "goal": vars(self.goal)}
+        return runtime.stage("eigenvectors", (settings, facts), Spectrum, build)
+
+    def _bound(self, n: int, gamma: float) -> int:
+        p = power_bound(n, self.goal.k, gamma, self.epsilon, self.delta)
+        if p > MAX_POWER:
+            raise ValueError(
+                f"With an eigengap of {gamma:.7g}, the paper's bound asks for p = {p:,}, which is "
+                f"{2 * p + 1:,} passes; the limit is p = {MAX_POWER:,}. Use eigen_solver='auto', "
+                "give n_power_iter, or choose another number of clusters."
+            )
+        return int(p)
+
+
+def eigengap(values: Array, k: int) -> float:
+    """γ, the ratio of the k-th eigenvalue to the next, or NaN if the next is not known."""
+    if len(values) <= k:
+        return np.nan
+    return float(abs(values[k - 1]) / max(abs(values[k]), np.finfo(float).tiny))
+
+
+def _whole_vectors(width: int) -> int:
+    return -(-width // 16) * 16
+
+
+def _is_small(n: int, width: int) -> bool:
+    return n <= max(DIRECT_ROWS, 4 * width)

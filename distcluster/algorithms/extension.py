@@ -1,0 +1,104 @@
+"""Places new rows in an embedding. A row's place depends on that row alone."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.algorithms.neighbors import Index
+from distcluster.algorithms.sparse import block_product, index_type, row_sums
+from distcluster.algorithms.tiles import affinities
+from distcluster.arrays import Array, Block, Sparse
+from distcluster.kernels.frame import Frame, dense, unit_rows
+from distcluster.storage.rows import Rows
+
+ATTACHED = 5
+SHARPNESS = 3.0
+
+
+def frame_of(glimpse: Block, variance: Array) -> Frame:
+    """Centre dense rows and give them a spread near one, so that their units drop out."""
+    scale = 1 / (float(np.sqrt(variance.sum())) or 1.0)
+    origin = np.zeros(glimpse.shape[1]) if sp.issparse(glimpse) else Frame.around(glimpse).origin
+    # Far-off rows inflate the variance, so there is room below for the distances that matter.
+    return Frame(origin, 2.0**20 * scale)
+
+
+def framed(frame: Frame, sparse: bool, block: Block) -> Block:
+    """Rows as float32 points in a frame, in the form that an index holds."""
+    if sparse:
+        return (sp.csr_array(block, dtype=np.float64) * frame.scale).astype(np.float32)
+    return frame.to_float32(dense(block))
+
+
+def attach(index: Index, points: Block, copy_twins: bool = False) -> tuple[Sparse, Array]:
+    """Share each point (b, d) among its nearest in the index: (b, m), and the mean distance (b,).
+
+    With `copy_twins`, a point that is in the index goes wholly to itself.
+    """
+    found, squares = index.query(points, ATTACHED)
+    (b, count), columns = found.shape, squares.T.copy()  # Long rows suit NumPy.
+    shares = columns - columns[0]
+    shares *= -SHARPNESS / np.maximum(shares[-1], np.float32(1e-30))
+    np.exp(shares, out=shares)
+    if copy_twins:
+        shares[1:] *= columns[0] > 1e-9 * columns[-1]
+    shares /= shares.sum(axis=0)
+    kind = index_type(max(index.points.shape[0], found.size))
+    parts = shares.T.ravel(), found.astype(kind).ravel(), np.arange(b + 1, dtype=kind) * count
+    matrix = sp.csr_array(parts, (b, index.points.shape[0]))
+    matrix.sort_indices()
+    return matrix, np.sqrt(columns).mean(axis=0)
+
+
+@dataclass(frozen=True)
+class ByNeighbors:
+    """A row goes to the weighted mean of its nearest training rows, or landmarks."""
+
+    frame: Frame
+    index: Index
+    coordinates: Rows  # (m, c), of the index's points
+    unit: bool
+    copy_twins: bool
+
+    def __call__(self, block: Block) -> Array:
+        points = framed(self.frame, self.index.points.sparse, block)
+        return self.mean(attach(self.index, points, self.copy_twins)[0])
+
+    def mean(self, shares: Sparse) -> Array:
+        sums = block_product(shares, self.coordinates)
+        return unit_rows(sums) if self.unit else sums / row_sums(shares).astype(sums.dtype)[:, None]  # type: ignore[no-any-return]
+
+    def state(self) -> dict[str, Any]:
+        return {**vars(self), "frame": self.frame._asdict(), "index": self.index.state()}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> ByNeighbors:
+        return cls(**{**state, "frame": Frame(**state["frame"]), "index": Index(**state["index"])})
+
+
+@dataclass(frozen=True)
+class ByFunction:
+    """Nyström's extension: a row goes to the mean of all training rows, weighted by affinity."""
+
+    function: Callable[[Block, Block], Any]
+    rows: Rows
+    coordinates: Rows  # (n, c)
+    unit: bool
+
+    def __call__(self, block: Block) -> Array:
+        b = block.shape[0]
+        sums, degrees = np.zeros((b, self.coordinates.width)), np.zeros((b, 1))
+        for span in self.rows.grid:
+            rows, coordinates = self.rows.block(span), self.coordinates.block(span)
+            for start in range(0, b, 2048):
+                part = slice(start, start + 2048)
+                weights = affinities(self.function, block[part], rows)
+                sums[part] += weights @ coordinates
+                degrees[part, 0] += weights.sum(axis=1)
+        mean = (sums / np.maximum(degrees, np.finfo(float).tiny)).astype(np.float32)
+        return unit_rows(mean) if self.unit else mean  # type: ignore[no-any-return]

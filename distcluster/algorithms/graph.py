@@ -1,0 +1,137 @@
+"""A weighted graph, and its normalised adjacency as an operator."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.algorithms.operator import Operator
+from distcluster.algorithms.sparse import (
+    Entries,
+    assemble,
+    entries_of,
+    index_type,
+    multiply,
+    row_sums,
+    sparse_grid,
+)
+from distcluster.algorithms.tiles import bad_weight
+from distcluster.arrays import Array, Sparse
+from distcluster.engine.runtime import Runtime
+from distcluster.kernels.graph import flatten, join_components
+from distcluster.kernels.jit import frozen
+from distcluster.storage.rows import MemoryRows, Rows, Span
+
+FEW_ENTRIES = 2**24  # Up to here, a product takes less time than a round trip to a cluster.
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A symmetric matrix (n, n) in the store, with a few numbers for each node on the client."""
+
+    matrix: Rows
+    degrees: Array
+    counts: Array
+    """The number of each node's edges."""
+    components: Array
+    """The lowest node that each is connected to."""
+
+    @classmethod
+    def of(cls, matrix: Rows) -> Graph:
+        n = matrix.shape[0]
+        degrees, counts = np.empty(n), np.empty(n, np.int32)
+        parents = np.arange(n, dtype=index_type(n))
+        for span in matrix.grid:
+            block, part = matrix.block(span), slice(span.start, span.stop)
+            degrees[part], counts[part] = row_sums(block), np.diff(block.indptr)
+            join_components(frozen(block.indices), frozen(block.indptr), span.start, parents)
+        flatten(parents)
+        return cls(matrix, degrees, counts, parents)
+
+    @property
+    def entries(self) -> int:
+        return int(self.counts.sum())
+
+
+def runtime_for(runtime: Runtime, entries: int) -> Runtime:
+    return runtime.on_client() if entries <= FEW_ENTRIES else runtime
+
+
+def from_edges(runtime: Runtime, n: int, pairs: Rows, weights: Rows | None) -> Graph:
+    """Repeats in one direction add up, the heavier direction counts, and loops are dropped."""
+    inputs = [pairs, weights] if weights else [pairs]
+    return _symmetrized(runtime, n, pairs.shape[0], _listed, inputs)
+
+
+def from_matrix(runtime: Runtime, matrix: Rows) -> Graph:
+    """As `from_edges`, for a square sparse matrix."""
+    entries = runtime.run("count edges", operator.attrgetter("nnz"), matrix, merge=operator.add)
+    return _symmetrized(runtime, matrix.shape[0], entries, _checked, [matrix.grid, matrix])
+
+
+def _symmetrized(runtime: Runtime, n: int, edges: int, kernel: Any, inputs: list[Any]) -> Graph:
+    matrix = runtime.stored(sparse_grid(n, 2 * edges), (n,), np.float32, "matrix", sparse=True)
+    runtime.require_disk(matrix.store, 60 * edges, f"A graph of {edges:,} edges", "Set work_dir.")
+    grid = inputs[-1].grid
+    assemble(runtime, matrix, kernel, *inputs, grid=grid, mirror=_heavier)
+    matrix.publish()
+    return Graph.of(matrix)
+
+
+def _listed(pairs: Array, weights: Array | None = None) -> Entries:
+    entries = (
+        pairs[:, 0],
+        pairs[:, 1],
+        np.ones(len(pairs), np.float32) if weights is None else weights,
+    )
+    return _valid(entries)
+
+
+def _checked(span: Span, block: Sparse) -> Entries:
+    return _valid(entries_of(span, block))
+
+
+def _valid(entries: Entries) -> Entries:
+    rows, columns, values = entries
+    if len(bad := np.flatnonzero(~((values >= 0) & (values < 1e30)))):
+        raise bad_weight(values[bad[0]], rows[bad[0]], columns[bad[0]])
+    return entries
+
+
+def _heavier(forward: Sparse, backward: Sparse) -> Sparse:
+    return forward.maximum(backward)
+
+
+def normalized(runtime: Runtime, graph: Graph, scales: Array, width: int, dtype: Any) -> Rows:
+    """Return `diag(scales) W diag(scales)`, in blocks that suit tall matrices of this width."""
+    n = len(scales)
+    matrix = runtime.allocate(sparse_grid(n, graph.entries, width), (n,), dtype, sparse=True)
+    kernel = partial(_scale, runtime.cached(runtime.share(MemoryRows(scales))))
+    runtime.run("normalise", kernel, matrix.grid, graph.matrix, into=[matrix], task_bytes=100e6)
+    return runtime.cached(matrix) if runtime.cluster else matrix
+
+
+def _scale(shared: Rows, span: Span, block: Sparse) -> Sparse:
+    scales = shared.whole()
+    factors = np.repeat(scales[span.start : span.stop], np.diff(block.indptr))
+    factors *= scales.take(block.indices)
+    factors *= block.data
+    return sp.csr_array((factors, block.indices, block.indptr), block.shape)
+
+
+class SparseOperator(Operator):
+    """A normalised sparse matrix. Its products are cheap, so the basis is kept short."""
+
+    basis_blocks = 3
+
+    def __init__(self, matrix: Rows) -> None:
+        self.matrix, self.grid, self.dtype = matrix, matrix.grid, matrix.dtype
+        self.noise = 1e-5 if matrix.dtype == np.float32 else 1e-12
+
+    def multiply(self, runtime: Runtime, tall: Rows) -> Rows:
+        return multiply(runtime, self.matrix, tall)

@@ -1,0 +1,75 @@
+"""k-means from start to finish."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distcluster.algorithms.coreset import affordable, coreset
+from distcluster.algorithms.em import Data, iterate
+from distcluster.algorithms.lloyd import Lloyd, label
+from distcluster.algorithms.search import Solution, search
+from distcluster.arrays import Array
+from distcluster.engine.runtime import Runtime
+from distcluster.storage.rows import Rows
+from distcluster.storage.stage import Stage
+
+ROWS_PER_CENTER = 100
+LEAST_SAMPLE = 16_384
+
+
+@dataclass(frozen=True)
+class Seeds:
+    points: Array  # (restarts, k, d), the best first
+
+
+@dataclass(frozen=True)
+class Clusters:
+    centers: Array  # (k, d)
+    labels: Rows
+    weights: Array  # (k,)
+    inertia: float
+    history: list[float]
+    reseeded: list[int]
+    converged: bool
+
+
+def sample_for(runtime: Runtime, data: Data, total: float, k: int, seed: int) -> Data:
+    """A coreset that is large enough to search for `k` centres on."""
+    size = affordable(data.rows, max(LEAST_SAMPLE, ROWS_PER_CENTER * k), 2 * k)
+    return coreset(runtime, data, total, size, k, seed)
+
+
+def seeds(
+    runtime: Runtime, data: Data, total: float, k: int, restarts: int, spherical: bool, seed: int
+) -> Array:
+    """Search for centres on one sample of the rows, whose weights sum to `total`."""
+
+    def build(_: Stage) -> Seeds:
+        sample = sample_for(runtime, data, total, k, seed)
+        found = [search(runtime, sample, k, spherical, seed, i) for i in range(restarts)]
+        least = min(solution.inertia for solution in found) or 1.0
+
+        def rank(solution: Solution) -> float:
+            return round(solution.inertia / least, 6)  # Rounding must not decide between equals.
+
+        return Seeds(np.stack([solution.points for solution in sorted(found, key=rank)]))
+
+    return runtime.stage("seeding", (k, restarts, spherical, seed), Seeds, build).points
+
+
+def kmeans(runtime: Runtime, data: Data, starts: Sequence[Lloyd], max_iter: int) -> Clusters:
+    """Run Lloyd's algorithm on all rows from each start, and label them by the best."""
+
+    def build(stage: Stage) -> Clusters:
+        runs = iterate(runtime, data, starts, max_iter, stage)
+        best = min(runs, key=lambda run: run.history[-1])
+        labels, (weights, costs, _, _) = label(runtime, data, best, "labels")
+        progress = list(best.history), best.history.reseeded, best.converged
+        return Clusters(best.model.centers.points, labels, weights, float(costs.sum()), *progress)
+
+    settings: Any = [(s.centers.points, s.spherical, s.least_shift, s.least_gain) for s in starts]
+    return runtime.stage("k-means", (settings, max_iter), Clusters, build)

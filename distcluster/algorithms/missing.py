@@ -1,0 +1,133 @@
+"""Leaves out the rows that have missing values, and puts results back in their places."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.algorithms.survey import Gaps, gaps_in
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.storage.rows import Grid, Rows, stack
+
+COLUMNS_SHOWN = 5
+
+
+class MissingValuesError(ValueError):
+    @classmethod
+    def of(cls, gaps: Gaps, names: Sequence[str] | None, among: str = "") -> MissingValuesError:
+        places = "; ".join(f"row {i}, column {_column(j, names)}" for i, j in gaps.places)
+        return cls(
+            f"The input has {int(gaps.by_column.sum()):,} missing values (NaN or infinity) in "
+            f"{gaps.rows:,} rows{among}, first at {places} (counting data rows from 0). Fill them "
+            "in, or use missing='skip' (--missing skip) to give those rows the label -1."
+        )
+
+
+def describe(gaps: Gaps, names: Sequence[str] | None) -> str:
+    columns = np.argsort(-gaps.by_column, kind="stable")[: np.count_nonzero(gaps.by_column)]
+    costs = [
+        f"column {_column(j, names)} in {gaps.by_column[j]:,}" for j in columns[:COLUMNS_SHOWN]
+    ]
+    more = f", and {len(columns) - COLUMNS_SHOWN} more columns" * (len(columns) > COLUMNS_SHOWN)
+    return f"Skipped {gaps.rows:,} rows with missing values: {', '.join(costs)}{more}."
+
+
+def _column(j: int, names: Sequence[str] | None) -> str:
+    return str(j) if names is None else repr(str(names[j]))
+
+
+def complete(block: Block) -> Array:
+    """Whether each row has all its values."""
+    mask = np.ones(block.shape[0], bool)
+    if not np.isfinite(block.data if sp.issparse(block) else block).all():
+        mask[gaps_in(block)[0]] = False
+    return mask
+
+
+def spread(values: Array, mask: Array) -> Array:
+    """Put results for the complete rows among -1, or NaN, for the others."""
+    result = np.full(
+        (len(mask), *values.shape[1:]), -1 if values.dtype.kind == "i" else np.nan, values.dtype
+    )
+    result[mask] = values
+    return result
+
+
+class Selection:
+    """Which rows are complete, and how many come before each block."""
+
+    def __init__(self, runtime: Runtime, rows: Rows) -> None:
+        self.mask = runtime.allocate(rows.grid, (), bool)
+        counts = runtime.run("missing values", _count, rows, into=[self.mask], merge=operator.add)
+        self.before = np.cumsum([0, *counts])
+
+
+def _count(block: Block) -> tuple[Array, list[int]]:
+    return (mask := complete(block)), [int(mask.sum())]
+
+
+class _View(Rows):
+    def __init__(self, source: Rows, selection: Selection, grid: Grid) -> None:
+        self.source, self.mask, self.before = source, selection.mask, selection.before
+        self.shape, self.dtype, self.grid = (grid.n, *source.shape[1:]), source.dtype, grid
+        self.sparse, self.in_memory = source.sparse, source.in_memory or self.mask.in_memory
+
+
+class Selected(_View):
+    """The complete rows alone, in the blocks that they would have by themselves."""
+
+    def __init__(self, source: Rows, selection: Selection) -> None:
+        n = int(selection.before[-1])
+        grid = Grid(n, min(n, source.grid.step)) if source.sparse else Grid.of(n, source.width)
+        super().__init__(source, selection, grid)
+
+    def read(self, start: int, stop: int) -> Block:
+        parts, first = [], np.searchsorted(self.before, start, "right") - 1
+        for number in range(first, np.searchsorted(self.before, stop)):
+            span, before = self.mask.grid.span(number), self.before[number]
+            chosen = np.flatnonzero(self.mask.block(span))[max(start - before, 0) : stop - before]
+            parts.append(self.source.block(span)[chosen])
+        return stack(parts)
+
+
+class Restored(_View):
+    """A result for the complete rows, with a row for each of the input's."""
+
+    def __init__(self, source: Rows, selection: Selection) -> None:
+        super().__init__(source, selection, selection.mask.grid)
+
+    def read(self, start: int, stop: int) -> Array:
+        number = start // self.grid.step
+        earlier, mask = np.split(
+            self.mask.read(number * self.grid.step, stop), [start % self.grid.step]
+        )
+        first, count = int(self.before[number] + earlier.sum()), int(mask.sum())
+        values = (
+            self.source.read(first, first + count)
+            if count
+            else np.empty((0, *self.shape[1:]), self.dtype)
+        )
+        return spread(values, mask)
+
+
+def apply_where_complete(
+    function: Callable[[Block], Array],
+    skip: bool,
+    names: Sequence[str] | None,
+    block: Block,
+    start: Any = 0,
+) -> Array:
+    """Apply a function of rows to a block that begins at row `start` and may have gaps."""
+    if (mask := complete(block)).all():
+        return function(block)
+    if not skip:
+        among = f" of rows {start:,} to {start + len(mask) - 1:,}"
+        raise MissingValuesError.of(Gaps.of(block, start), names, among)
+    if not mask.any():  # A row of zeros shows what shape the result has.
+        return spread(function(np.zeros((1, block.shape[1]), block.dtype))[:0], mask)
+    return spread(function(block[np.flatnonzero(mask)]), mask)

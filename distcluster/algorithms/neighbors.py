@@ -1,0 +1,208 @@
+"""Nearest neighbours, out of core.
+
+The distinct rows are sorted into k-means cells. A query searches its own cell, and then each cell
+whose border is nearer than `reach` times its farthest neighbour so far. With a reach of 1 that is
+exact. Where that would cost too much, the reach is set on a sample to give a recall of 0.98.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distcluster.algorithms.coreset import affordable, draw_distinct, in_memory, sample, weights_of
+from distcluster.algorithms.em import Data, iterate
+from distcluster.algorithms.lloyd import Lloyd
+from distcluster.algorithms.sparse import index_type
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.engine.shuffle import take
+from distcluster.kernels.affinity import Nearest, row_hashes
+from distcluster.kernels.centers import Centers
+from distcluster.kernels.frame import dense, squared_distances
+from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
+
+CELL_ROWS = 192
+RECALL = 0.98
+CALIBRATION_ROWS = 256
+CHEAP = 2e10  # Differences that take about a second.
+QUERY_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Index:
+    points: Rows
+    """(m, d) float32, distinct, cell after cell."""
+    centers: Array  # (cells, d)
+    edges: Array  # (cells + 1,) where each cell starts
+    reach: float = 1.0
+
+    def query(self, block: Block, count: int) -> tuple[Array, Array]:
+        """Map rows (b, d) to neighbours (b, count) and squared distances, nearest first."""
+        nearest = Nearest(block, min(count, self.points.shape[0]))
+        homes = self._at_home(nearest)
+        visits = [np.empty((2, 0), np.intp)]
+        for members, cells, ratios in self._borders(nearest, homes, self.reach):
+            rows, columns = np.nonzero(ratios <= self.reach)
+            visits.append(np.stack([members[rows], cells[columns]]))
+        self._show(nearest, self._by_cell(*np.hstack(visits)))
+        return nearest.found, nearest.squares
+
+    def state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def _cells(self) -> Centers:
+        return Centers(self.centers)
+
+    def _at_home(self, nearest: Nearest) -> dict[int, Array]:
+        """Search each row's own cell, and return the rows of each cell."""
+        homes = self._by_cell(np.arange(nearest.rows.shape[0]), _homes(self._cells, nearest.rows))
+        self._show(nearest, homes)
+        return homes
+
+    def _by_cell(self, rows: Array, cells: Array) -> dict[int, Array]:
+        rows = rows[np.argsort(cells.astype(np.min_scalar_type(len(self.centers))), kind="stable")]
+        parts = np.split(rows, np.cumsum(np.bincount(cells)))
+        return {cell: part for cell, part in enumerate(parts) if len(part)}
+
+    def _borders(
+        self, nearest: Nearest, homes: dict[int, Array], reach: float
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield rows, other cells near them, and each border's distance over the row's radius."""
+        if len(self.centers) == 1:
+            return
+        spacings = np.sqrt(squared_distances(self.centers[list(homes)], self.centers))
+        for (home, members), spacing in zip(homes.items(), spacings, strict=True):
+            rows = nearest.rows[members]
+            own = squared_distances(rows, self.centers[[home]])
+            radii = np.sqrt(nearest.squares[members, -1:], dtype=np.float64) * (1 + 1e-5) + 1e-30
+            near = spacing / 2 <= (np.sqrt(own) + reach * radii).max()
+            near[home] = False
+            if len(cells := np.flatnonzero(near)):
+                beyond = squared_distances(rows, self.centers[cells]) - own
+                yield members, cells, beyond / (2 * np.maximum(spacing[cells], 1e-30) * radii)
+
+    def _show(self, nearest: Nearest, guests: dict[int, Array]) -> None:
+        """Compare rows with cells, in rising order so that each block is read once."""
+        loaded, block = None, None
+        for cell, members in guests.items():
+            start, stop = self.edges[cell : cell + 2].tolist()
+            for span in self.points.grid.covering(start, stop):
+                if span != loaded:
+                    loaded, block = span, self.points.block(span)
+                first = max(start, span.start)
+                nearest.show(
+                    members, slice_rows(block, first - span.start, stop - span.start), first
+                )
+
+
+class Nodes(NamedTuple):
+    """How the rows (n,) map to an index's points (m,)."""
+
+    of_row: Array  # (n,)
+    first_row: Array  # (m,)
+    copies: Array  # (m,)
+
+
+def build_index(
+    runtime: Runtime, rows: Rows, count: int, queries: int, cell_rows: int = CELL_ROWS
+) -> tuple[Index, Nodes]:
+    """Index float32 rows for so many `queries` of `count` neighbours; for none, it is exact.
+
+    It takes no seed, so that a stored affinity serves every later fit.
+    """
+    n = rows.shape[0]
+    cells = min(n // max(cell_rows, 4 * count), int(2 * np.sqrt(n)), 2**23 // rows.width)
+    centers = _partition(runtime, rows, cells) if cells >= 8 else np.zeros((1, rows.width))
+    outputs = [runtime.allocate(rows.grid, (), kind) for kind in (np.int32, np.uint64)]
+    runtime.run("partition", partial(_place, Centers(centers)), rows, into=outputs)
+    homes, hashes = map(runtime.gather, outputs)
+
+    _, first_row, of_row, copies = np.unique(hashes, True, True, True)
+    order = np.argsort(homes[first_row].astype(np.int64) * n + first_row)
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    nodes = Nodes(rank[of_row], first_row[order], copies[order])
+
+    used, sizes = np.unique(homes[nodes.first_row], return_counts=True)
+    points = take(runtime, rows, nodes.first_row, "index/points")
+    index = Index(points, centers[used], np.concatenate([[0], np.cumsum(sizes)]))
+    if len(used) > 1 and rows.width > 4 and queries * n * rows.width > CHEAP:
+        index = replace(index, reach=_calibrate(runtime, index, count, queries))
+    return index, nodes
+
+
+def all_neighbors(runtime: Runtime, index: Index, count: int) -> tuple[Rows, Rows]:
+    """For each point, its `count` nearest others and their squared distances."""
+    points = runtime.cached(index.points)
+    m, width = points.shape[0], 1 if points.sparse else points.width
+    # A task packs each cell that it visits, so it should bring many queries.
+    grid = Grid(m, min(max(1024, -(-m // 16)), 2**16, max(256, QUERY_VALUES // width)))
+    count = min(count, m - 1)
+    found = runtime.allocate(grid, (count,), index_type(m), "neighbors")
+    squares = runtime.allocate(grid, (count,), np.float32, "squares")
+    kernel = partial(_others, replace(index, points=points), count)
+    runtime.run("neighbours", kernel, index.points, into=[found, squares], task_bytes=50e6)
+    return found, squares
+
+
+def _others(index: Index, count: int, block: Block) -> tuple[Array, Array]:
+    found, squares = index.query(block, count + 1)
+    return found[:, 1:], squares[:, 1:]  # Points are distinct, so each is its own nearest.
+
+
+def spread_centers(runtime: Runtime, data: Data, count: int) -> Array:
+    """Centres for rows in memory that follow their density, as a uniform start gives."""
+    chosen = draw_distinct(weights_of(data), count, np.random.default_rng(0))
+    points = data.rows.whole()[chosen]
+    distinct = np.sort(np.unique(row_hashes(points), return_index=True)[1])
+    (run,) = iterate(runtime, data, [Lloyd(Centers(dense(points[distinct])))], 5)
+    return run.model.centers.points
+
+
+def _partition(runtime: Runtime, rows: Rows, cells: int) -> Array:
+    drawn = sample(runtime, Data(rows), rows.shape[0], affordable(rows, 24 * cells, 4 * cells), 0)
+    X = drawn.rows.whole()
+    centers = spread_centers(runtime.on_client(), in_memory(X, np.ones(X.shape[0]), cells), cells)
+    return centers[Centers(centers).layout()[1]]  # Neighbouring cells then share blocks.
+
+
+def _place(centers: Centers, block: Block) -> tuple[Array, Array]:
+    return _homes(centers, block), row_hashes(block)
+
+
+def _homes(centers: Centers, block: Block) -> Array:
+    return centers.nearest(block)[0] if len(centers.points) > 1 else np.zeros(block.shape[0], int)
+
+
+def _calibrate(runtime: Runtime, index: Index, count: int, queries: int) -> float:
+    """Find the least reach that gives the recall, or 1 if the exact search costs little more."""
+    m, d = index.points.shape
+    trial = sample(runtime, Data(index.points), m, CALIBRATION_ROWS, 1).rows.whole()
+    grid = Grid(trial.shape[0], CALIBRATION_ROWS // 2 + 32)
+    kernel = partial(_needed_reach, index, count + 1)
+    needed, ratios = runtime.run("recall", kernel, MemoryRows(trial, grid), merge=_join)
+    reach = float(np.quantile(needed, RECALL))
+    exact, approximate = (((ratios <= r) @ np.diff(index.edges)).mean() for r in (1, reach))
+    return 1.0 if exact < 1.5 * approximate or exact * queries * d < CHEAP else min(reach, 1.0)
+
+
+def _needed_reach(index: Index, count: int, block: Block) -> tuple[Array, Array]:
+    nearest = Nearest(block, count)
+    homes = index._at_home(nearest)
+    ratios = np.full((block.shape[0], len(index.centers)), np.inf)
+    for home, members in homes.items():
+        ratios[members, home] = 0
+    for members, cells, near in index._borders(nearest, homes, 1.0):
+        ratios[np.ix_(members, cells)] = near
+    cells = np.searchsorted(index.edges, index.query(block, count)[0][:, 1:], "right") - 1
+    return np.minimum(np.take_along_axis(ratios, cells, axis=1), 1.0), ratios
+
+
+def _join(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(map(np.concatenate, zip(left, right, strict=True)))

@@ -1,0 +1,92 @@
+"""The first pass over any input: its scale, its missing values and its fingerprint."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.kernels.columns import Columns
+from distcluster.storage.record import fingerprint
+from distcluster.storage.rows import Rows, Span, stack
+
+PLACES_SHOWN = 3
+GLIMPSE_ROWS = 2048
+GLIMPSE_VALUES = 2**19
+
+
+class Gaps(NamedTuple):
+    """Values that are NaN or infinite."""
+
+    rows: int
+    by_column: Array  # (d,)
+    places: list[tuple[int, int]]  # The first few, as (row, column).
+
+    @classmethod
+    def of(cls, block: Block, start: int) -> Gaps:
+        rows, columns = gaps_in(block)
+        places = zip((start + rows[:PLACES_SHOWN]).tolist(), columns.tolist(), strict=False)
+        by_column = np.bincount(columns, minlength=block.shape[1])
+        return cls(len(np.unique(rows)), by_column, list(places))
+
+    def merge(self, other: Gaps) -> Gaps:
+        places = (self.places + other.places)[:PLACES_SHOWN]
+        return Gaps(self.rows + other.rows, self.by_column + other.by_column, places)
+
+
+@dataclass(frozen=True)
+class Survey:
+    columns: Columns
+    gaps: Gaps | None
+    glimpse: list[Block]
+    """Evenly spaced rows, enough to judge the data's scale by."""
+    digest: str
+
+    def merge(self, other: Survey) -> Survey:
+        gaps = self.gaps.merge(other.gaps) if self.gaps and other.gaps else self.gaps or other.gaps
+        digest = self.digest and fingerprint(self.digest, other.digest)
+        return Survey(self.columns.merge(other.columns), gaps, self.glimpse + other.glimpse, digest)
+
+    @property
+    def sample(self) -> Block:
+        return stack(self.glimpse)
+
+
+def gaps_in(block: Block) -> tuple[Array, Array]:
+    """The row and the column of each value that is not finite."""
+    if not sp.issparse(block):
+        rows, columns = np.nonzero(~np.isfinite(block))
+        return rows, columns
+    entries = np.flatnonzero(~np.isfinite(block.data))
+    return np.searchsorted(block.indptr, entries, "right") - 1, block.indices[entries]
+
+
+def survey(runtime: Runtime, rows: Rows, weights: Rows | None = None) -> Survey:
+    """Look at every row once. With a `work_dir`, later stages then depend on what was seen."""
+    wanted = min(GLIMPSE_ROWS, max(64, GLIMPSE_VALUES // rows.width))
+    kernel = partial(_survey, -(-rows.shape[0] // wanted), runtime.work_dir is not None)
+    inputs = [rows.grid, rows, *([weights] if weights else [])]
+    found: Survey = runtime.run("survey", kernel, *inputs, merge=Survey.merge)
+    runtime.depend_on(found.digest)
+    return found
+
+
+def _survey(
+    stride: int, digest: bool, span: Span, block: Block, weights: Array | None = None
+) -> Survey:
+    columns = Columns.of(block, weights)
+    gaps = None if np.isfinite(columns.scatter).all() else Gaps.of(block, span.start)
+    glimpse = block[-span.start % stride :: stride].copy()
+    return Survey(columns, gaps, [glimpse], fingerprint(block, weights) if digest else "")
+
+
+def digest(runtime: Runtime, *inputs: Rows) -> str:
+    """A fingerprint of all rows, for inputs that need no survey. Only `work_dir` needs one."""
+    if runtime.work_dir is None:
+        return ""
+    return runtime.run("fingerprint", fingerprint, *inputs, merge=fingerprint)  # type: ignore[no-any-return]

@@ -1,0 +1,185 @@
+"""What all estimators share: the run of a fit, results for new rows, and saving."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from distcluster.algorithms.missing import MissingValuesError, apply_where_complete
+from distcluster.algorithms.preparation import Preparation, widened
+from distcluster.algorithms.survey import survey
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.estimators import docstrings, parameters
+from distcluster.estimators.inputs import Prepared, open_weights, prepare, require_rows
+from distcluster.readers.dataset import Dataset
+from distcluster.readers.source import open_dataset
+from distcluster.storage.rows import Rows
+
+
+class Output(NamedTuple):
+    """Something that a model says about each prepared row."""
+
+    function: Callable[[Block], Array]
+    tail: tuple[int, ...] = ()
+    dtype: Any = np.float64
+    """None for that of the rows."""
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    _rules: ClassVar[Mapping[str, parameters.Rule]]
+    _saved_rows: ClassVar[tuple[str, ...]] = ("labels",)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__doc__ = cls.__doc__ and docstrings.fill(cls.__doc__)
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store the arguments of `__init__` as they are, as scikit-learn requires."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, parameter: str) -> Any: ...
+
+    def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
+        """Set the fitted attributes but those with a row per sample, and return those."""
+        raise NotImplementedError
+
+    def _outputs(self) -> dict[str, Output]:
+        raise NotImplementedError
+
+    def _runtime(self, fitting: bool = False) -> Runtime:
+        parameters.check(self, self._rules)
+        return Runtime(
+            self.work_dir if fitting else None, self.memory_limit, fitting and self.verbose
+        )
+
+    def _fit(self, X: Any, sample_weight: Any = None) -> Self:
+        with self._runtime(fitting=True) as runtime:
+            dataset = open_dataset(X, runtime)
+            for name, rows in self._fit_dataset(runtime, dataset, sample_weight).items():
+                setattr(self, f"{name}_", dataset.present(name, rows, runtime))
+        return self
+
+    def _fit_dataset(
+        self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None
+    ) -> dict[str, Rows]:
+        """Fit within a runtime. If that fails, the estimator is left as it was."""
+        before = vars(self).copy()
+        try:
+            self.seed_ = parameters.seed_from(self.random_state)
+            if self.random_state is None:
+                self.seed_ = runtime.remembered("seed", self.seed_)
+            self.notes_, self._preparation = list(dataset.notes), Preparation()
+            results = self._fit_rows(runtime, dataset, sample_weight)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        self.n_features_in_ = dataset.n_samples if dataset.edges else dataset.rows.shape[1]
+        vars(self).pop("feature_names_in_", None)
+        if dataset.feature_names is not None:
+            self.feature_names_in_ = np.array(dataset.feature_names, object)
+        for note in self.notes_:
+            runtime.progress.note(note)
+        return results
+
+    def _prepare(self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None) -> Prepared:
+        prepared = prepare(runtime, dataset, sample_weight, self)
+        self._preparation = prepared.preparation
+        self.notes_ += prepared.notes
+        return prepared
+
+    def _open(self, runtime: Runtime, X: Any) -> Dataset:
+        """Open new rows, which must have the columns of the fit."""
+        check_is_fitted(self)
+        dataset = open_dataset(X, runtime, getattr(self, "feature_names_in_", None))
+        require_rows(dataset)
+        if dataset.rows.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {dataset.rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return dataset
+
+    def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str) -> Rows:
+        """One of `_outputs` for each of a dataset's rows, computed when it is read."""
+        function, tail, dtype = self._outputs()[name]
+        rows = widened(runtime.share(dataset.rows))
+        prepared = partial(_prepared, self._preparation, function, dtype or rows.dtype)
+        guarded = partial(
+            apply_where_complete, prepared, self.missing == "skip", dataset.feature_names
+        )
+        return rows.map(guarded, _Starts(rows), tail=tail, dtype=dtype or rows.dtype, sparse=False)
+
+    def _apply(self, X: Any, name: str) -> Any:
+        with self._runtime() as runtime:
+            dataset = self._open(runtime, X)
+            runtime = runtime.on_client() if dataset.row_chunks is None else runtime
+            try:
+                return dataset.present(name, self._output_rows(runtime, dataset, name), runtime)
+            except MissingValuesError:  # Only one block's are known so far.
+                gaps = survey(runtime, widened(dataset.rows)).gaps
+                assert gaps
+                raise MissingValuesError.of(gaps, dataset.feature_names) from None
+
+    def _total(self, X: Any, name: str, sample_weight: Any = None) -> tuple[float, float]:
+        """The weighted sum of an output over the complete rows, and their weight."""
+        with self._runtime() as runtime:
+            dataset = self._open(runtime, X)
+            rows = self._output_rows(runtime, dataset, name)
+            weights = open_weights(runtime, sample_weight, rows.shape[0])
+            total, weight = runtime.run(name, _sums, rows, *filter(None, [weights]), merge=np.add)
+        return float(total), float(weight)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the fitted model as a Zarr group, which `distcluster.load` reads.
+
+        Parameters
+        ----------
+        path : path or URL
+        overwrite : bool, default=False
+            Whether to replace a model that is already there. Nothing else is ever replaced.
+        """
+        from distcluster.estimators.saving import save
+
+        save(self, path, overwrite)
+
+    def _state(self) -> dict[str, Any]:
+        """What must be saved besides the parameters and the public fitted attributes."""
+        return {"preparation": vars(self._preparation)}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._preparation = Preparation(**state["preparation"])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "skip"
+        return tags
+
+
+def _prepared(
+    preparation: Preparation, function: Callable[[Block], Array], dtype: Any, block: Block
+) -> Array:
+    return function(preparation(block)).astype(dtype, copy=False)
+
+
+def _sums(values: Array, weights: Array | None = None) -> Array:
+    weights = np.where(np.isnan(values), 0.0, 1.0 if weights is None else weights)
+    return np.array([values[weights > 0] @ weights[weights > 0], weights.sum()])
+
+
+class _Starts(Rows):
+    """Tells a mapped function where its block begins."""
+
+    def __init__(self, like: Rows) -> None:
+        self.shape, self.dtype, self.grid = like.shape[:1], np.dtype(int), like.grid
+
+    def read(self, start: int, stop: int) -> int:
+        return start

@@ -1,0 +1,109 @@
+"""Checks and prepares the rows of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distcluster.algorithms.em import Data
+from distcluster.algorithms.missing import (
+    MissingValuesError,
+    Restored,
+    Selected,
+    Selection,
+    describe,
+)
+from distcluster.algorithms.preparation import Preparation, swamping, widened
+from distcluster.algorithms.survey import Survey, survey
+from distcluster.arrays import Array
+from distcluster.engine.memory import CachedRows
+from distcluster.engine.runtime import Runtime
+from distcluster.readers.dataset import Dataset
+from distcluster.readers.source import open_dataset
+from distcluster.storage.rows import MemoryRows, Rows
+
+
+@dataclass(frozen=True)
+class Prepared:
+    data: Data
+    seen: Survey
+    preparation: Preparation
+    selection: Selection | None
+    notes: list[str]
+
+    def restore(self, result: Rows) -> Rows:
+        """Give a result a row for each of the input's, also those that were skipped."""
+        return Restored(result, self.selection) if self.selection else result
+
+
+def prepare(runtime: Runtime, dataset: Dataset, sample_weight: Any, options: Any) -> Prepared:
+    """Apply the `missing`, `standardize`, `pca` and `metric` of the estimator `options`."""
+    require_rows(dataset)
+    rows = widened(runtime.share(dataset.rows))
+    weights = open_weights(runtime, sample_weight, rows.shape[0])
+    rows, selection, notes = runtime.cached(rows), None, []
+    seen = survey(runtime, rows, weights)
+    if seen.gaps and seen.gaps.rows:
+        if options.missing == "error":
+            raise MissingValuesError.of(seen.gaps, dataset.feature_names)
+        notes.append(describe(seen.gaps, dataset.feature_names))
+        if seen.gaps.rows == rows.shape[0]:
+            raise ValueError(f"No row is left. {notes[-1]} Leave those columns out.")
+        selection = Selection(runtime, rows)
+        rows, weights = Selected(rows, selection), weights and Selected(weights, selection)
+        seen = survey(runtime, rows, weights)
+    if not seen.columns.weight:
+        raise ValueError(
+            "sample_weight must contain at least one non-zero weight, but all are zero."
+        )
+    if not seen.columns.variance.max() < 1e290:
+        raise ValueError("The values are too large to be squared in float64. Rescale the input.")
+    cosine = getattr(options, "metric", None) == "cosine"
+    if not (options.standardize or cosine):
+        notes += swamping(seen, dataset.feature_names)
+    if preparation := Preparation.fit(runtime, rows, options.standardize, options.pca, cosine):
+        if isinstance(rows, CachedRows):  # From here on it is the prepared rows that are read.
+            rows = rows.uncached()
+        rows = runtime.cached(preparation.applied(rows))
+        seen = survey(runtime, rows, weights)
+    return Prepared(Data(rows, weights), seen, preparation, selection, notes)
+
+
+def require_rows(dataset: Dataset) -> None:
+    if dataset.edges:
+        raise ValueError("A graph has no features. Only fitting a spectral estimator takes one.")
+
+
+def require_enough(rows: int, name: str, count: int) -> None:
+    if rows < count:
+        raise ValueError(f"n_samples={rows} should be >= {name}={count}.")
+
+
+def open_weights(runtime: Runtime, sample_weight: Any, n: int) -> Rows | None:
+    if sample_weight is None:
+        return None
+    if hasattr(sample_weight, "dask"):
+        array = (
+            sample_weight.to_dask_array()
+            if hasattr(sample_weight, "to_dask_array")
+            else sample_weight
+        )
+        column = open_dataset(array[:, None] if array.ndim == 1 else array, runtime).rows
+    else:
+        array = np.asarray(sample_weight, np.float64)
+        column = MemoryRows((np.full(n, array) if array.ndim == 0 else array)[:, None])
+    if column.shape != (n, 1):
+        raise ValueError(
+            f"sample_weight must have shape ({n},), one for each row, not {array.shape}."
+        )
+    return runtime.share(column).map(_checked_weights, tail=(), dtype=np.float64)
+
+
+def _checked_weights(column: Array) -> Array:
+    weights = column[:, 0].astype(np.float64, copy=False)
+    if not 0 <= weights.min() <= weights.max() < np.inf:
+        bad = weights[~((weights >= 0) & (weights < np.inf))][0]
+        raise ValueError(f"sample_weight must be finite and not negative, but one is {bad}.")
+    return weights

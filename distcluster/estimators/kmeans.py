@@ -1,0 +1,207 @@
+"""k-means."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from distcluster.algorithms.coreset import random_rows
+from distcluster.algorithms.em import History
+from distcluster.algorithms.kmeans import kmeans, sample_for, seeds
+from distcluster.algorithms.lloyd import Lloyd
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.estimators import parameters as rule
+from distcluster.estimators.base import Estimator, Output
+from distcluster.estimators.inputs import Prepared, require_enough
+from distcluster.kernels.centers import Centers
+from distcluster.kernels.frame import squared_distances
+from distcluster.readers.dataset import Dataset
+from distcluster.storage.rows import Rows
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
+    """k-means by map-reduce, for rows in memory, in files or on a cluster.
+
+    By default it draws a weighted sample that is sure to include far-off rows, searches for good
+    centres there, and finishes with Lloyd's algorithm on all rows. With any other `init` it is
+    Lloyd's algorithm alone, and gives scikit-learn's result from the same start.
+
+    A fit takes one pass to check the rows, two for the sample, one for each iteration and one for
+    the labels. The client holds the centres and a sample of about 100 rows for each.
+
+    Parameters
+    ----------
+    n_clusters : int, default=8
+    init : {"k-means||", "k-means++", "random"}, array (k, d) or callable, default="k-means||"
+        The first two are the same search. A callable gets a sample of the rows, `n_clusters` and
+        `random_state`.
+    n_init : int or "auto", default="auto"
+        Restarts, which share their passes. "auto" is 10 for "random" or a callable, otherwise 1.
+    max_iter : int, default=300
+        The most iterations on all rows.
+    tol : float, default=1e-4
+        Stop when the centres' squared moves sum to less than this times the mean variance of the
+        columns. After the default search, stop when a move gains less than this share of the
+        inertia, which a far-off cluster cannot distort.
+    metric : {"euclidean", "cosine"}, default="euclidean"
+        With "cosine", rows and centres have unit length, and distances are 1 - cos.
+    {shared}
+
+    Attributes
+    ----------
+    cluster_centers_ : ndarray (k, d) of float64
+    labels_ : ndarray or Dask array (n,)
+    inertia_ : float
+        The weighted sum of squared (or cosine) distances of all rows to the final centres.
+    history_ : list of float
+        The inertia at each iteration; `history_.reseeded` lists those that moved an empty cluster.
+    n_iter_, n_passes_, converged_, seed_, notes_
+
+    References
+    ----------
+    Bahmani et al., "Scalable K-Means++", 2012. Ding et al., "Yinyang K-Means", 2015.
+
+    Examples
+    --------
+    >>> model = KMeans(2, random_state=0).fit([[0, 0], [0, 1], [9, 0], [9, 1]])
+    >>> sorted(model.cluster_centers_.tolist()), model.inertia_
+    ([[0.0, 0.5], [9.0, 0.5]], 1.0)
+    """
+
+    _rules: ClassVar = {
+        "n_clusters": rule.COUNT,
+        "init": rule.one_of("k-means||", "k-means++", "random") | rule.ARRAY | rule.FUNCTION,
+        "n_init": rule.COUNT | rule.one_of("auto"),
+        "max_iter": rule.COUNT,
+        "tol": rule.NOT_NEGATIVE,
+        "metric": rule.METRIC,
+    }
+    labels_: Any
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means||",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        metric: str = "euclidean",
+        standardize: bool = False,
+        pca: int | None = None,
+        missing: str = "error",
+        random_state: Any = None,
+        work_dir: str | os.PathLike[str] | None = None,
+        memory_limit: int | str | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centres of `X`, which is anything that `distcluster.read` takes."""
+        return self._fit(X, sample_weight)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and return `labels_`."""
+        return self._fit(X, sample_weight).labels_
+
+    def predict(self, X: Any) -> Any:
+        """Return the nearest centre of each row."""
+        return self._apply(X, "labels")
+
+    def transform(self, X: Any) -> Any:
+        """Return the distance (n, k) from each row to each centre."""
+        return self._apply(X, "distances")
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return minus the inertia of `X`."""
+        return -self._total(X, "cost", sample_weight)[0]
+
+    def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
+        k, d = self.n_clusters, self.pca or dataset.rows.shape[1]
+        runtime.budget.require(64 * k * d, f"{k:,} centres of {d:,} columns", "Use fewer of either")
+        prepared = self._prepare(runtime, dataset, sample_weight)
+        require_enough(prepared.data.rows.shape[0], "n_clusters", k)
+        found = kmeans(runtime, prepared.data, self._starts(runtime, prepared), self.max_iter)
+
+        share = 0.5 if self.metric == "cosine" else 1.0  # |x - c|² is 2 (1 - cos) on the sphere.
+        self.cluster_centers_, self.inertia_ = found.centers, share * found.inertia
+        self.history_ = History([share * x for x in found.history], found.reseeded)
+        self.n_iter_, self.converged_ = len(found.history), found.converged
+        self.n_passes_ = runtime.passes[id(prepared.data.rows)]
+        warn_if_fewer(found.weights, k)
+        return {"labels": prepared.restore(found.labels)}
+
+    def _starts(self, runtime: Runtime, prepared: Prepared) -> list[Lloyd]:
+        data, columns, k = prepared.data, prepared.seen.columns, self.n_clusters
+        spherical, shape = self.metric == "cosine", (k, data.rows.width)
+        searching = isinstance(self.init, str) and self.init != "random"
+        restarts = int(self.n_init) if self.n_init != "auto" else 1 if searching else 10
+        if searching:
+            best = seeds(runtime, data, columns.weight, k, restarts, spherical, self.seed_)[0]
+            return [Lloyd(Centers(best), spherical, least_gain=self.tol)]
+        starts = [self.init]
+        if isinstance(self.init, str) or callable(self.init):
+            sample = sample_for(runtime, data, columns.weight, k, self.seed_)
+            X, rng = sample.rows.whole(), np.random.default_rng(self.seed_)
+            state = np.random.RandomState(self.seed_ % 2**32)
+            starts = [
+                self.init(X, k, random_state=state)
+                if callable(self.init)
+                else random_rows(sample, k, rng)
+                for _ in range(restarts)
+            ]
+        starts = [rule.finite_array("init", start, shape) for start in starts]
+        model = Lloyd(Centers(starts[0]), spherical, self.tol * float(columns.variance.mean()))
+        return [model.at(start) for start in starts]
+
+    def _outputs(self) -> dict[str, Output]:
+        centers, cosine = Centers(self.cluster_centers_), self.metric == "cosine"
+        return {
+            "labels": Output(partial(nearest_label, centers), dtype=np.int32),
+            "distance": Output(partial(_nearest_distance, centers, cosine, False)),
+            "cost": Output(partial(_nearest_distance, centers, cosine, True)),
+            "distances": Output(
+                partial(_distances, centers.points, cosine), (len(centers.points),), None
+            ),
+        }
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def warn_if_fewer(weights: Array, k: int) -> None:
+    if (found := np.count_nonzero(weights)) < k:
+        warnings.warn(
+            f"Only {found} of the {k} clusters have any rows, most likely because there are no "
+            "more distinct rows than that. Ask for fewer clusters.",
+            ConvergenceWarning,
+            stacklevel=6,
+        )
+
+
+def nearest_label(centers: Centers, block: Block) -> Array:
+    return centers.nearest(block)[0]
+
+
+def _nearest_distance(centers: Centers, cosine: bool, squared: bool, block: Block) -> Array:
+    squares = centers.nearest(block)[1]
+    return squares / 2 if cosine else squares if squared else np.sqrt(squares)
+
+
+def _distances(points: Array, cosine: bool, block: Block) -> Array:
+    squares = squared_distances(block, points)
+    return squares / 2 if cosine else np.sqrt(squares, out=squares)

@@ -1,0 +1,275 @@
+"""Gaussian mixtures."""
+
+from __future__ import annotations
+
+import math
+import os
+import warnings
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import DensityMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from distcluster.algorithms.coreset import random_rows
+from distcluster.algorithms.em import History
+from distcluster.algorithms.kmeans import sample_for, seeds
+from distcluster.algorithms.mixture import EM, LEAST_WEIGHT, Family, from_centers, mixture
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.estimators import parameters as rule
+from distcluster.estimators.base import Estimator, Output
+from distcluster.estimators.inputs import Prepared, require_enough
+from distcluster.kernels.gaussians import Gaussians
+from distcluster.readers.dataset import Dataset
+from distcluster.storage.rows import Rows
+
+
+class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
+    """A mixture of Gaussians, fitted by map-reduce EM.
+
+    A fit takes one pass to check the rows, three to start and one for each iteration. Nothing of
+    size n × k is kept: each task holds a few copies of the covariances.
+
+    Parameters
+    ----------
+    n_components : int, default=1
+    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    tol : float, default=1e-3
+        Stop when the mean log-likelihood changes by less than this.
+    reg_covar : float or "auto", default="auto"
+        "auto" keeps each covariance above a floor of 1e-6 times each column's squared scale, so
+        that units do not matter and the likelihood never falls. A number is added to the
+        diagonal, as in scikit-learn.
+    max_iter : int, default=100
+    n_init : int, default=1
+        Restarts, which share their passes.
+    init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
+        The first two start from the search of `KMeans`, and the others from rows drawn at random.
+    weights_init, means_init, precisions_init : array, optional
+        Starting values, shaped as the fitted ones.
+    warm_start : bool, default=False
+        Start from the last fit.
+    {shared}
+
+    Attributes
+    ----------
+    weights_, means_, covariances_, precisions_, precisions_cholesky_ : ndarray of float64
+        Shaped as in scikit-learn.
+    history_, lower_bounds_ : list of float
+        The mean log-likelihood at each E-step.
+    lower_bound_, n_iter_, n_passes_, converged_, seed_, notes_
+
+    References
+    ----------
+    Dempster, Laird and Rubin, "Maximum Likelihood from Incomplete Data via the EM Algorithm", 1977.
+
+    Examples
+    --------
+    >>> X = [[0.0], [2.0], [100.0], [102.0]]
+    >>> model = GaussianMixture(2, random_state=0).fit(X)
+    >>> sorted(model.means_.ravel().round(6).tolist()), model.covariances_.ravel().round(6).tolist()
+    ([1.0, 101.0], [1.0, 1.0])
+    """
+
+    _rules: ClassVar = {
+        "n_components": rule.COUNT,
+        "covariance_type": rule.one_of("full", "tied", "diag", "spherical"),
+        "tol": rule.NOT_NEGATIVE,
+        "reg_covar": rule.NOT_NEGATIVE | rule.one_of("auto"),
+        "max_iter": rule.integer(0),
+        "n_init": rule.COUNT,
+        "init_params": rule.one_of("kmeans", "k-means++", "random", "random_from_data"),
+        "weights_init": rule.NONE | rule.ARRAY,
+        "means_init": rule.NONE | rule.ARRAY,
+        "precisions_init": rule.NONE | rule.ARRAY,
+        "warm_start": rule.BOOLEAN,
+    }
+    _saved_rows: ClassVar = ()
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        *,
+        covariance_type: str = "full",
+        tol: float = 1e-3,
+        reg_covar: float | str = "auto",
+        max_iter: int = 100,
+        n_init: int = 1,
+        init_params: str = "kmeans",
+        weights_init: Any = None,
+        means_init: Any = None,
+        precisions_init: Any = None,
+        warm_start: bool = False,
+        standardize: bool = False,
+        pca: int | None = None,
+        missing: str = "error",
+        random_state: Any = None,
+        work_dir: str | os.PathLike[str] | None = None,
+        memory_limit: int | str | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the mixture to `X`, which is anything that `distcluster.read` takes."""
+        return self._fit(X, sample_weight)
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit, and return the likeliest component of each row."""
+        return self._fit(X, sample_weight).predict(X)
+
+    def predict(self, X: Any) -> Any:
+        """Return the likeliest component of each row."""
+        return self._apply(X, "labels")
+
+    def predict_proba(self, X: Any) -> Any:
+        """Return the probability (n, k) that each row came from each component."""
+        return self._apply(X, "probabilities")
+
+    def score_samples(self, X: Any) -> Any:
+        """Return the log density at each row."""
+        return self._apply(X, "log_density")
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the mean log density."""
+        total, weight = self._total(X, "log_density", sample_weight)
+        return total / weight
+
+    def bic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return the Bayesian information criterion; lower is better."""
+        total, weight = self._total(X, "log_density", sample_weight)
+        return -2 * total + self._n_parameters() * math.log(weight)
+
+    def aic(self, X: Any, sample_weight: Any = None) -> float:
+        """Return Akaike's information criterion; lower is better."""
+        return -2 * self._total(X, "log_density", sample_weight)[0] + 2 * self._n_parameters()
+
+    def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
+        """Draw rows (n_samples, d), and return them with their components."""
+        check_is_fitted(self)
+        if not rule.COUNT.accepts(n_samples):
+            raise ValueError(f"n_samples must be {rule.COUNT.description}, not {n_samples!r}.")
+        model, rng = self._gaussians, np.random.default_rng(rule.seed_from(self.random_state))
+        labels = np.repeat(np.arange(len(model.means)), rng.multinomial(n_samples, model.weights))
+        X = rng.standard_normal((n_samples, model.means.shape[1]))
+        for j, mean in enumerate(model.means):
+            covariance, rows = model.covariances[0 if model.tied else j], X[labels == j]
+            rows = (
+                rows @ np.linalg.cholesky(covariance).T
+                if model.matrices
+                else rows * covariance**0.5
+            )
+            X[labels == j] = mean + rows
+        return X, labels
+
+    def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
+        k, d, kind = self.n_components, self.pca or dataset.rows.shape[1], self.covariance_type
+        runtime.budget.require(
+            96 * self.n_init * d * {"full": k * d, "tied": d + k}.get(kind, k),
+            f"{k:,} {kind} covariances of {d:,} columns",
+            "Use covariance_type='diag', keep fewer columns with pca",
+        )
+        prepared = self._prepare(runtime, dataset, sample_weight)
+        require_enough(prepared.data.rows.shape[0], "n_components", max(k, 2))
+        ridge = None if self.reg_covar == "auto" else float(self.reg_covar)
+        family = Family.of(kind, prepared.seen, ridge)
+        if self.warm_start and hasattr(self, "means_"):
+            if self._gaussians.covariances.shape != family.shape(k):
+                raise ValueError(
+                    "warm_start needs the same columns, n_components and covariance_type."
+                )
+            starts = [EM(self._gaussians, family, self.tol, (self.history_ or [None])[-1])]
+        else:
+            starts = [EM(x, family, self.tol) for x in self._starts(runtime, prepared, family)]
+        found = mixture(runtime, prepared.data, starts, self.max_iter)
+
+        model = Gaussians(found.weights, found.means, found.covariances)
+        factors = model.factors
+        precisions = factors @ factors.transpose(0, 2, 1) if model.matrices else factors**2
+        self.weights_, self.means_ = model.weights, model.means
+        self.covariances_, self.precisions_, self.precisions_cholesky_ = (
+            x[0] if kind == "tied" else x[:, 0] if kind == "spherical" else x
+            for x in (model.covariances, precisions, factors)
+        )
+        self.history_, self.lower_bounds_ = History(found.history), found.history
+        self.lower_bound_ = found.history[-1] if found.history else -math.inf
+        self.n_iter_, self.converged_ = len(found.history), found.converged
+        self.n_passes_ = runtime.passes[id(prepared.data.rows)]
+        if self.max_iter and not found.converged:
+            message = f"EM did not converge in {self.max_iter} iterations. Raise max_iter or tol."
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        return {}
+
+    def _starts(self, runtime: Runtime, prepared: Prepared, family: Family) -> list[Gaussians]:
+        data, seen, k = prepared.data, prepared.seen, self.n_components
+        given = self._given(data.rows.width, family)
+        if len(given) == 3:
+            return [Gaussians(**given)]
+        if "means" in given:
+            centers = [given["means"]]
+        elif self.init_params in ("kmeans", "k-means++"):
+            centers = list(
+                seeds(runtime, data, seen.columns.weight, k, self.n_init, False, self.seed_)
+            )
+        else:
+            sample = sample_for(runtime, data, seen.columns.weight, k, self.seed_)
+            rng = np.random.default_rng(self.seed_)
+            centers = [random_rows(sample, k, rng) for _ in range(self.n_init)]
+        return [replace(x, **given) for x in from_centers(runtime, data, family, seen, centers)]
+
+    def _given(self, d: int, family: Family) -> dict[str, Array]:
+        k, kind, given = self.n_components, self.covariance_type, {}
+        if self.weights_init is not None:
+            weights = rule.finite_array("weights_init", self.weights_init, (k,))
+            if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
+                raise ValueError("weights_init must not be negative, and must sum to 1.")
+            given["weights"] = np.maximum(weights, LEAST_WEIGHT)
+        if self.means_init is not None:
+            given["means"] = rule.finite_array("means_init", self.means_init, (k, d))
+        if self.precisions_init is not None:
+            shape = {"tied": (d, d), "spherical": (k,)}.get(kind, family.shape(k))
+            precisions = _general(
+                rule.finite_array("precisions_init", self.precisions_init, shape), kind, d
+            )
+            matrices = precisions.ndim == 3
+            if (np.linalg.eigvalsh(precisions) if matrices else precisions).min() <= 0:
+                raise ValueError("precisions_init must be positive definite.")
+            given["covariances"] = family.nearest(
+                np.linalg.inv(precisions) if matrices else 1 / precisions
+            )
+        return given
+
+    @property
+    def _gaussians(self) -> Gaussians:
+        covariances = _general(self.covariances_, self.covariance_type, self.means_.shape[1])
+        return Gaussians(self.weights_, self.means_, covariances)
+
+    def _n_parameters(self) -> int:
+        k, d = self.means_.shape
+        matrix = d * (d + 1) // 2
+        spreads = {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}
+        return int(spreads[self.covariance_type] + k * d + k - 1)
+
+    def _outputs(self) -> dict[str, Output]:
+        model = self._gaussians
+        return {
+            "labels": Output(partial(likeliest, model), dtype=np.int32),
+            "probability": Output(partial(model.posterior, partial(np.max, axis=1))),
+            "probabilities": Output(partial(model.posterior, np.asarray), (len(model.means),)),
+            "log_density": Output(partial(model.posterior, None)),
+        }
+
+
+def likeliest(model: Gaussians, block: Block) -> Array:
+    return model.posterior(partial(np.argmax, axis=1), block)
+
+
+def _general(values: Array, kind: str, d: int) -> Array:
+    """From scikit-learn's shapes to those of `Gaussians`."""
+    if kind == "spherical":
+        return np.repeat(values[:, None], d, axis=1)
+    return values[None] if kind == "tied" else values

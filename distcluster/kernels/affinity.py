@@ -1,0 +1,68 @@
+"""Nearest neighbours and affinities between two blocks of float32 rows, dense or sparse."""
+
+from __future__ import annotations
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.arrays import Array, Block
+from distcluster.kernels import pairs
+from distcluster.kernels.frame import padded, squared_distances
+from distcluster.kernels.jit import frozen
+from distcluster.kernels.panels import ROWS_AT_ONCE, aligned
+from distcluster.kernels.simd import LANES
+
+PANEL_VALUES = 2**16  # The points that are packed at once stay in the second-level cache.
+NEGLIGIBLE = 1e-30
+
+
+class Nearest:
+    """For each of some rows (b, d), the `count` nearest of the points that it has been shown."""
+
+    def __init__(self, rows: Block, count: int) -> None:
+        self.rows = rows if sp.issparse(rows) else frozen(rows)
+        self.squares = np.full((rows.shape[0], count), np.inf, np.float32)
+        self.found = np.zeros((rows.shape[0], count), np.int64)
+        self._scratch = () if sp.issparse(rows) else _scratch(rows.shape[1])
+
+    def show(self, chosen: Array, points: Block, first: int) -> None:
+        """Compare the chosen rows with points that are numbered from `first`."""
+        lists = self.squares, self.found
+        if self._scratch:
+            pairs.scan(self.rows, chosen, frozen(points), first, *self._scratch, *lists)  # type: ignore[call-arg, arg-type]
+            return
+        for some in np.array_split(chosen, 1 + len(chosen) * points.shape[0] // 2**21):
+            squares = padded(squared_distances(self.rows[some], points), LANES, np.float32)
+            pairs.offer_all(squares, points.shape[0], first, some, *lists)
+
+
+def gaussian(rows: Block, row_rates: Array, points: Block, point_rates: Array, tile: Array) -> None:
+    """Fill the corner of a zeroed `tile` with exp(-|x - y|² rate(x) rate(y))."""
+    b, m = rows.shape[0], points.shape[0]
+    if sp.issparse(rows):
+        values = np.exp(-squared_distances(rows, points) * np.outer(row_rates, point_rates))
+        tile[:b, :m] = values * (values > NEGLIGIBLE)
+        return
+    left = frozen(rows), frozen(row_rates, np.float32), np.arange(b)
+    right = frozen(points), padded(point_rates, LANES, np.float32)
+    pairs.gaussian_tile(*left, *right, *_scratch(rows.shape[1]), tile)
+    tile[:, m:] = 0
+
+
+def row_hashes(block: Block) -> Array:
+    """64 bits for each float32 row, the same for equal rows."""
+    b, d = block.shape
+    if sp.issparse(block):
+        values, columns, indptr = block.data, block.indices, block.indptr
+    else:
+        values, columns, indptr = block.reshape(-1), np.empty(0), np.arange(b + 1) * d
+    hashes = np.empty(b, np.uint64)
+    bits = frozen(values).view(np.uint32)
+    pairs.hash_rows(bits, frozen(columns, np.int64), frozen(indptr, np.int64), hashes)
+    return hashes
+
+
+def _scratch(d: int) -> tuple[Array, Array]:
+    count = min(32, max(1, PANEL_VALUES // (d * LANES)))
+    panels = aligned((count, d, LANES), np.float32, None)
+    return panels, aligned((ROWS_AT_ONCE, count * LANES), np.float32, None)

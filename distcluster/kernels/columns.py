@@ -1,0 +1,70 @@
+"""Weighted means and variances of columns."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.arrays import Array, Block
+from distcluster.kernels import simd
+from distcluster.kernels.frame import padded
+from distcluster.kernels.jit import compiled, frozen
+
+_TILE = 128
+
+
+class Columns(NamedTuple):
+    """A column with a value that is not finite has a scatter that is not finite."""
+
+    weight: float
+    mean: Array  # (d,)
+    scatter: Array  # (d,), about `mean`
+
+    @classmethod
+    def of(cls, block: Block, weights: Array | None) -> Columns:
+        b, d = block.shape
+        weight = float(b if weights is None else weights.sum())
+        if sp.issparse(block):
+            origin, block = np.zeros(d), block.astype(np.float64)
+            weights = np.ones(b) if weights is None else weights
+            first, second = weights @ block, weights @ block.power(2)
+        else:
+            # Sums are taken about a row that counts, so a large offset cannot swamp the spread.
+            origin = padded(block[0 if weights is None else weights.argmax()])
+            first, second = np.zeros((2, len(origin)))
+            weights = np.empty(0) if weights is None else weights
+            _sums(frozen(block), frozen(weights, np.float64), origin, first, second)
+        with np.errstate(invalid="ignore", over="ignore"):
+            shift = first / (weight or 1.0)
+            return cls(weight, (origin + shift)[:d], np.maximum(second - shift * first, 0.0)[:d])
+
+    def merge(self, other: Columns) -> Columns:
+        """Pool two disjoint sets of rows (Chan, Golub and LeVeque, 1979)."""
+        if not self.weight and np.isfinite(self.scatter).all():
+            return other
+        with np.errstate(invalid="ignore", over="ignore"):
+            weight, gap = self.weight + other.weight, other.mean - self.mean
+            share = other.weight / (weight or 1.0)
+            scatter = self.scatter + other.scatter + self.weight * share * gap**2
+            return Columns(weight, self.mean + share * gap, scatter)
+
+    @property
+    def variance(self) -> Array:
+        return self.scatter / self.weight
+
+
+@compiled
+def _sums(X: Array, weights: Array, origin: Array, first: Array, second: Array) -> None:
+    b, d = X.shape
+    for start in range(0, b, _TILE):
+        for at in range(0, d, 8):
+            center = simd.load(origin, at)
+            sums = squares = simd.full_like(origin, 0.0)
+            for i in range(start, min(start + _TILE, b)):
+                gap = simd.load_wide_part(X, i * d + at, d - at) - center
+                weighted = gap * simd.broadcast(weights, i) if len(weights) else gap
+                sums, squares = sums + weighted, simd.fma(weighted, gap, squares)
+            simd.accumulate(first, at, sums)
+            simd.accumulate(second, at, squares)

@@ -1,0 +1,81 @@
+"""Coordinates in which float32 is enough, whatever the data's offset and units."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.arrays import Array, Block
+from distcluster.kernels.panels import aligned
+
+
+class Frame(NamedTuple):
+    """The map `x -> (x - origin) * scale`."""
+
+    origin: Array  # (d,)
+    scale: float
+
+    @classmethod
+    def around(cls, points: Array) -> Frame:
+        """Centre on the median of points (m, d), which a few far-off ones do not move."""
+        few = points[:: max(1, len(points) // 64)]
+        origin = np.partition(few, len(few) // 2, axis=0)[len(few) // 2].astype(np.float64)
+        reach = max((points.max(axis=0) - origin).max(), (origin - points.min(axis=0)).max())
+        # The farthest point lands near 2^20, so that squares have room on both sides.
+        return cls(origin, float(np.ldexp(1.0, min(20 - int(np.frexp(reach)[1]), 500))))
+
+    def apply(self, points: Array) -> Array:
+        return (points - self.origin) * self.scale  # type: ignore[no-any-return]
+
+    def to_float32(self, points: Array) -> Array:
+        """Apply the map in float64, a cache's worth at a time. Squares of the result are finite."""
+        result, step = np.empty(points.shape, np.float32), max(1, 2**15 // points.shape[1])
+        for start in range(0, len(points), step):
+            part = slice(start, start + step)
+            np.clip(
+                self.apply(points[part]), -(2.0**50), 2.0**50, out=result[part], casting="unsafe"
+            )
+        return result
+
+
+def padded(values: Array, lanes: int = 8, dtype: type = np.float64) -> Array:
+    """Copy an array with zeros after its last axis, up to a whole number of vectors."""
+    size = values.shape[-1]
+    result = aligned((*values.shape[:-1], -(-size // lanes) * lanes), dtype)
+    result[..., :size] = values
+    return result
+
+
+def dense(block: Block) -> Array:
+    return block.toarray() if sp.issparse(block) else block  # type: ignore[no-any-return]
+
+
+def squared_lengths(block: Block) -> Array:
+    if sp.issparse(block):
+        return block.astype(np.float64).power(2).sum(axis=1)  # type: ignore[no-any-return]
+    return np.einsum("ij,ij->i", block, block, dtype=np.float64)  # type: ignore[no-any-return]
+
+
+def unit_rows(block: Block) -> Block:
+    """Scale each row to length one. A row of zeros stays as it is."""
+    lengths = np.sqrt(squared_lengths(block))
+    lengths[lengths == 0] = 1.0
+    if sp.issparse(block):
+        data = (block.data / np.repeat(lengths, np.diff(block.indptr))).astype(block.dtype)
+        return sp.csr_array((data, block.indices, block.indptr), shape=block.shape)
+    return np.divide(block, lengths[:, None], out=np.empty(block.shape, block.dtype))
+
+
+def squared_distances(rows: Block, points: Block) -> Array:
+    """Map rows (b, d) and points (m, d) to squared distances (b, m) in float64."""
+    rows, points = rows.astype(np.float64), points.astype(np.float64)
+    if not (sp.issparse(rows) or sp.issparse(points)):
+        origin = Frame.around(points).origin  # The expanded square loses digits far from zero.
+        rows -= origin
+        points -= origin
+    squares = dense(rows @ (-2 * points.T))
+    squares += squared_lengths(rows)[:, None]
+    squares += squared_lengths(points)
+    return np.maximum(squares, 0.0, out=squares)  # type: ignore[no-any-return]

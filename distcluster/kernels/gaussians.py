@@ -1,0 +1,210 @@
+"""A mixture of Gaussians, and what a block of rows says about it.
+
+The four covariance types have two forms here: matrices (k, d, d), or (1, d, d) if tied, and
+variances (k, d), all alike in a row if spherical.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from distcluster.arrays import Array, Block
+from distcluster.kernels import densities
+from distcluster.kernels.densities import BATCH, OUTPUTS
+from distcluster.kernels.frame import dense, padded
+from distcluster.kernels.jit import frozen
+from distcluster.kernels.panels import aligned
+from distcluster.kernels.simd import BYTES
+
+TILE_VALUES = 2**18
+FLOAT32_AMPLIFICATION = 100  # Whitening may magnify float32's rounding this much, and no more.
+
+
+class Moments(NamedTuple):
+    """All that the M-step needs. Sums are about the current means, so no offset swamps them."""
+
+    weights: Array  # (k,)
+    first: Array  # (k, d)
+    second: Array  # Shaped as the covariances.
+    log_likelihood: float
+
+    def merge(self, other: Moments) -> Moments:
+        return Moments(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    weights: Array  # (k,)
+    means: Array  # (k, d)
+    covariances: Array
+
+    @property
+    def matrices(self) -> bool:
+        return self.covariances.ndim == 3
+
+    @property
+    def tied(self) -> bool:
+        return len(self.covariances) < len(self.means)
+
+    @property
+    def variances(self) -> Array:
+        return _diagonals(self.covariances)
+
+    @cached_property
+    def factors(self) -> Array:
+        """Upper triangular `U`, or its diagonal, such that `U Uᵀ` is each precision."""
+        if not self.matrices:
+            return 1 / np.sqrt(self.covariances)
+        lower = np.linalg.cholesky(self.covariances)
+        return np.stack([dtrtri(matrix.T)[0] for matrix in lower])
+
+    def posterior(self, summarize: Callable[[Array], Array] | None, block: Block) -> Array:
+        """Map rows (b, d) to a function of their responsibilities (·, k), or to log densities."""
+        parts = []
+        for part, rows in self._double.tiles(block):
+            shares, logs = self._double.expect(rows, part.stop - part.start)
+            parts.append(summarize(_plain(shares)[: len(logs)]) if summarize else logs)
+        return np.concatenate(parts)
+
+    def moments(self, block: Block, weights: Array | None, labels: Array | None = None) -> Moments:
+        """The E-step on rows (b, d) with weights (b,). Any `labels` stand for responsibilities."""
+        single = block.dtype == np.float32 and labels is None and self._float32_is_enough
+        form = self._single if single else self._double
+        (k, d), width = self.means.shape, form.means.shape[1]
+        totals, first, log_likelihood = np.zeros(k), aligned((k, width), np.float64), 0.0
+        second = aligned((len(self.covariances), width if self.matrices else 1, width), np.float64)
+        for part, rows in form.tiles(block):
+            size, amounts = part.stop - part.start, np.zeros(len(rows), rows.dtype)
+            amounts[:size] = 1 if weights is None else weights[part]
+            if labels is None:
+                shares, logs = form.expect(rows, size)
+                log_likelihood += logs.sum() if weights is None else weights[part] @ logs
+            else:
+                shares = np.zeros((len(rows) // form.lanes, k, form.lanes))
+                panel, lane = np.divmod(np.arange(size), form.lanes)
+                shares[panel, labels[part], lane] = 1
+            add = form.add_pooled_moments if self.tied else form.add_moments
+            add(rows, shares, amounts, totals, first, second)
+        units = self._units
+        if self.matrices:
+            upper = np.triu(second[:, :d, :d])
+            second = (upper + np.triu(upper, 1).transpose(0, 2, 1)) * np.outer(units, units)
+        else:
+            second = second[:, 0, :d] * units**2
+        return Moments(totals, first[:, :d] * units, second, float(log_likelihood))
+
+    @cached_property
+    def _origin(self) -> Array:
+        return self.weights @ self.means  # type: ignore[no-any-return]
+
+    @cached_property
+    def _units(self) -> Array:
+        return np.sqrt(self.weights @ (self.variances + (self.means - self._origin) ** 2))  # type: ignore[no-any-return]
+
+    @cached_property
+    def _float32_is_enough(self) -> bool:
+        reach = (self.means - self._origin) ** 2 + self.variances
+        whitened = reach[:, None] @ self.factors**2 if self.matrices else reach * self.factors**2
+        return bool(whitened.max() < FLOAT32_AMPLIFICATION**2)
+
+    @cached_property
+    def _single(self) -> _Working:
+        return _Working(self, np.float32)
+
+    @cached_property
+    def _double(self) -> _Working:
+        return _Working(self, np.float64)
+
+
+class _Working:
+    """A mixture in standardised coordinates, laid out for the inner loops in one precision."""
+
+    def __init__(self, model: Gaussians, dtype: Any) -> None:
+        (k, d), units = model.means.shape, model._units
+        self.dtype, self.d, self.lanes = dtype, d, BYTES // np.dtype(dtype).itemsize
+        self.origin, self.scales = padded(model._origin), padded(1 / units)
+        means = (model.means - model._origin) / units
+        self.means = self.centers = padded(means, self.lanes, dtype)
+        self.negligible = (model.weights * 10 * np.finfo(dtype).eps).astype(dtype)
+        self.whitening: Array | None = None
+        factors = model.factors * (units[:, None] if model.matrices else units)
+        if model.tied:  # Whitened once, the rows meet spheres.
+            self.whitening = padded(factors[0], self.lanes, dtype)
+            self.centers = padded(means @ factors[0], self.lanes, dtype)
+            self.factors = padded(np.ones((k, d)), self.lanes, dtype)
+        elif model.matrices:
+            quads = padded(factors, OUTPUTS, dtype).reshape(k, d, -1, OUTPUTS)
+            self.factors = np.ascontiguousarray(quads.transpose(0, 2, 1, 3))
+        else:
+            self.factors = padded(factors, self.lanes, dtype)
+        # Only the offsets' differences go through the working precision.
+        offsets = np.log(model.weights) + np.log(_diagonals(model.factors)).sum(axis=1)
+        self.offsets = (offsets - offsets.max()).astype(dtype)
+        self.constant = offsets.max() - d / 2 * np.log(2 * np.pi)
+
+    def tiles(self, block: Block) -> Iterator[tuple[slice, Array]]:
+        """Yield standardised rows (t, D), with zeros up to a whole number of panels."""
+        step = max(256, TILE_VALUES // sum(self.means.shape) // 256 * 256)
+        for start in range(0, block.shape[0], step):
+            X = frozen(dense(block[start : start + step]))
+            rows = aligned((-(-len(X) // self.lanes) * self.lanes, self.means.shape[1]), self.dtype)
+            densities.standardize(X, self.origin, self.scales, rows)
+            yield slice(start, start + len(X)), rows
+
+    def expect(self, rows: Array, size: int) -> tuple[Array, Array]:
+        """Return responsibilities as panels (t / L, k, L), and log densities (size,)."""
+        count = len(rows) // self.lanes
+        panels = aligned((count, self.d, self.lanes), self.dtype, None)
+        shares = aligned((count, len(self.means), self.lanes), self.dtype, None)
+        whitened = rows if self.whitening is None else rows[:, : self.d] @ self.whitening
+        densities.transpose(whitened, panels)
+        if self.factors.ndim == 2:
+            densities.diagonal_squares(panels, self.centers, self.factors, shares)
+        else:
+            gaps = aligned((self.d, self.lanes), self.dtype, None)
+            densities.full_squares(panels, self.centers, self.factors, gaps, shares)
+        peaks, sums = np.empty((2, len(rows)), self.dtype)
+        densities.softmax(shares, self.offsets, float(np.finfo(self.dtype).max) / 4, peaks, sums)
+        return shares, peaks[:size].astype(np.float64) + np.log(sums[:size]) + self.constant
+
+    def add_moments(self, rows: Array, shares: Array, weights: Array, *sums: Array) -> None:
+        room = BATCH + self.lanes
+        gaps, weighted = aligned((2, room, rows.shape[1]), self.dtype, None)
+        scratch = np.empty(room, np.int64), np.empty(room, self.dtype), gaps, weighted
+        arguments = shares, weights, self.means, self.negligible, scratch
+        densities.add_moments(rows, self.d, *arguments, *sums)
+
+    def add_pooled_moments(self, rows: Array, shares: Array, weights: Array, *sums: Array) -> None:
+        """As `add_moments` for a tied covariance, at a cost that does not multiply k by d².
+
+        With `m` a row's expected mean, its scatter over all components is that about `m`, plus
+        the spread of the means that share it. Neither is a difference of large sums.
+        """
+        totals, first, second = sums
+        shares = _plain(shares)
+        shares *= shares > self.negligible  # Products of such values would be subnormal.
+        residuals = rows - shares @ self.means
+        roots = np.sqrt(weights)[:, None]
+        residuals *= roots
+        shares *= roots
+        overlap = (shares.T @ shares).astype(np.float64)
+        totals += overlap.sum(axis=1)
+        np.fill_diagonal(overlap, 0)
+        means = self.means.astype(np.float64)
+        pull = overlap @ means - overlap.sum(axis=1)[:, None] * means
+        first += shares.T @ residuals + pull
+        second[0] += residuals.T @ residuals - means.T @ pull
+
+
+def _plain(panels: Array) -> Array:
+    return panels.transpose(0, 2, 1).reshape(-1, panels.shape[1])
+
+
+def _diagonals(values: Array) -> Array:
+    return np.diagonal(values, axis1=1, axis2=2) if values.ndim == 3 else values

@@ -1,0 +1,38 @@
+"""How loops are compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from distcluster.arrays import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Loops are serial, since threads belong to the engine. They allocate nothing, so reference
+# counting is off: it is slow to compile, and costs an atomic operation for each array passed.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def compiled(function: Function) -> Function:
+    """Compile on the first call, and keep the machine code for later processes."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+    except RuntimeError:  # No folder can be written, as on a read-only root.
+        return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper into the loops that call it."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+    return cast(Function, numba.njit(**options)(function))
+
+
+def frozen(values: Array, dtype: Any = None) -> Array:
+    """A contiguous, read-only view, so that stored and in-memory blocks share one compilation."""
+    view = np.require(values, dtype, ["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view
