@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
 from threadpoolctl import ThreadpoolController
 
+from distcluster.storage.outage import patiently
 from distcluster.storage.rows import Grid, Rows, Span
 
 Merge = Callable[[Any, Any], Any]
@@ -73,7 +74,7 @@ class Job:
     def _apply(self, span: Span) -> Any:
         if self.resume and all(output.has(span) for output in self.outputs):
             return None
-        result = self.kernel(*(source.block(span) for source in self.inputs))
+        result = self.kernel(*(patiently(source.block, span) for source in self.inputs))
         if not self.outputs:
             return result
         parts = result if isinstance(result, tuple) else (result,)

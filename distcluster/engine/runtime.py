@@ -36,13 +36,15 @@ from distcluster.engine.memory import (
 )
 from distcluster.engine.progress import Progress, progress_for
 from distcluster.engine.threads import Threads
+from distcluster.engine.workspace import Workspace
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import Grid, MemoryRows, Rows, WritableRows, size_of
 from distcluster.storage.stage import Stage
 from distcluster.storage.store import Store
-from distcluster.storage.zarr_rows import StoredRows, zarr_rows
+from distcluster.storage.zarr_rows import DamagedStoreError, StoredRows, zarr_rows
 
 Result = TypeVar("Result")
+Pooled = TypeVar("Pooled", CachedRows, Memo)
 
 TASK_BYTES = 32_000_000  # What a kernel makes from its blocks, and a few summaries.
 TRAVELS_WITH_TASKS = 4_000_000
@@ -70,23 +72,30 @@ class Runtime:
         self.pool = Pool(self.budget.half)
         self.progress = Progress()
         self._verbose, self._exit = verbose, ExitStack()
-        self._scratch: list[Store] = []  # Shared with `on_client` copies, and made on first need.
+        self._workspace = Workspace(self.work_dir)
         self._lineage = fingerprint(__version__)
         self._stage = Stage(None, self.copy)
 
     def __enter__(self) -> Runtime:
-        self._exit.enter_context(one_blas_thread())
-        self._exit.callback(self.threads.close)
-        self._exit.callback(release, self.pool.token)
-        self._exit.callback(self._scratch.clear)
-        if self.cluster:
-            self._exit.callback(self.cluster.close, self.pool)
-        self.progress = progress_for(self._verbose)
-        self._exit.callback(self.progress.close)
+        with ExitStack() as stack:
+            stack.enter_context(self._workspace.claimed())
+            stack.enter_context(one_blas_thread())
+            stack.callback(self.threads.close)
+            stack.callback(release, self.pool.token)
+            if self.cluster:
+                stack.callback(self.cluster.close, self.pool)
+                if self.work_dir:
+                    self._scratch()
+            self.progress = progress_for(self._verbose)
+            stack.callback(self.progress.close)
+            self._exit = stack.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._exit.close()
+        damaged = isinstance(error, DamagedStoreError)
+        if error and damaged and self.work_dir and f"{self.work_dir.url}/" in str(error):
+            error.args = (f"{error} Run again, and it will be rebuilt.",)
 
     def on_client(self) -> Runtime:
         """This runtime on local threads, for a small problem with many short passes."""
@@ -114,16 +123,19 @@ class Runtime:
         if grid is None:
             first: Any = into[0] if into else inputs[0]
             grid = first if isinstance(first, Grid) else first.grid
-        resume = bool(self.work_dir and into and not merge)
+        self._workspace.require_claim()
+        resume = bool(into) and not merge and all(map(self._stage.may_hold, into))
         job = Job(kernel, grid, inputs, into, merge, resume)
         dense = [x for x in (*inputs, *into) if isinstance(x, Rows) and not x.sparse]
         task_bytes += TASK_BYTES + sum(x.nbytes for x in dense) / len(grid)
         at_once = max(1, int(self.budget.half // task_bytes))
         self.passes.update(map(id, inputs))
         self.progress.begin_pass(name, len(grid))
-        if self._on_workers(grid):
+        # A worker would fill only its own copy of an output that is in memory.
+        if self._on_workers(grid) and not any(isinstance(x, Rows) and x.in_memory for x in into):
             assert self.cluster
-            return job.total(self.cluster.run(name, job, at_once, self.progress.advance))
+            self._scratch()
+            return job.total(self.cluster.run(name, job, at_once, self.pool, self.progress.advance))
         return job.total(self.threads.run(job, at_once, self.progress.advance))
 
     def _on_workers(self, grid: Grid) -> bool:
@@ -166,13 +178,14 @@ class Runtime:
         """A named folder of the current stage, or else one that lasts while it is referred to."""
         if name and self._stage.store:
             return self._stage.store / name
-        if not self._scratch:
-            self._scratch.append(
-                (self.work_dir / "scratch" / uuid.uuid4().hex).disposable()
-                if self.work_dir
-                else Store.temporary(dask.config.get("temporary-directory", None))
-            )
-        return (self._scratch[0] / uuid.uuid4().hex).disposable()
+        return (self._scratch() / uuid.uuid4().hex).disposable()
+
+    def _scratch(self) -> Store:
+        """The run's own folder, which all workers are first shown to share."""
+        scratch = self._workspace.scratch()
+        if self.cluster:
+            self.cluster.require_store(scratch)
+        return scratch
 
     def require_disk(self, store: Store, needed: float, what: str, advice: str) -> None:
         """Refuse to start on something that will not fit in `store`."""
@@ -202,10 +215,14 @@ class Runtime:
 
     def share(self, rows: Rows) -> Rows:
         """Put rows where tasks can read them: a large array goes to workers through the store."""
-        if not (self.cluster and rows.in_memory):
+        if not self.cluster:
+            return rows
+        self.cluster.require_input(rows)
+        if not rows.in_memory:
             return rows
         if len(rows.grid) * size_of(rows.block(rows.grid.span(0))) <= TRAVELS_WITH_TASKS:
-            return rows
+            # Only the values travel: their source may be an open file, with credentials.
+            return rows if isinstance(rows, MemoryRows) else MemoryRows(rows.whole(), rows.grid)
         target = self.stored(rows.grid, rows.shape[1:], rows.dtype, sparse=rows.sparse)
         self.copy(rows, target)
         return target
@@ -214,14 +231,17 @@ class Runtime:
         """Keep the blocks of rows that many passes will read, as far as memory allows."""
         if isinstance(rows, MemoryRows | CachedRows | HeldRows):
             return rows
-        cached = CachedRows(rows, self.pool)
-        weakref.finalize(cached, self.pool.forget, cached.name)
-        return cached
+        return self._pooled(CachedRows(rows, self.pool))
 
     def memo(self) -> Memo:
-        memo = Memo(self.pool)
-        weakref.finalize(memo, self.pool.forget, memo.name)
-        return memo
+        return self._pooled(Memo(self.pool))
+
+    def _pooled(self, holder: Pooled) -> Pooled:
+        """Have every process drop what it keeps for this, once the client has dropped it."""
+        weakref.finalize(holder, self.pool.forget, holder.name)
+        if self.cluster:
+            self.cluster.cached[holder.name] = holder
+        return holder
 
     def depend_on(self, *facts: Any) -> None:
         """Make the fingerprint of every later stage depend on these values."""
@@ -247,9 +267,11 @@ class Runtime:
         try:
             if (fields := stage.finished()) is not None:
                 result = kind(**fields)
+                self.progress.note(f"{name}: found in work_dir")
             else:
                 result = build(stage)
                 names = [field.name for field in dataclasses.fields(result)]  # type: ignore[arg-type]
+                self._workspace.require_claim()
                 stage.finish({name: getattr(result, name) for name in names})
         finally:
             self._lineage, self._stage = lineage, outer

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from distcluster.arrays import Block
 from distcluster.storage.record import Copier, read_record, write_record
+from distcluster.storage.rows import Rows, Span, WritableRows
 from distcluster.storage.store import Store
-from distcluster.storage.zarr_rows import DamagedStoreError
+from distcluster.storage.zarr_rows import DamagedStoreError, StoredRows
 
 MIN_CHECKPOINT_SECONDS = 0.25
 WORK_PER_CHECKPOINT = 30  # Work this many times as long as the last checkpoint took.
@@ -22,10 +25,17 @@ class Stage:
 
     def __init__(self, store: Store | None, copy: Copier) -> None:
         self.store, self._copy = store, copy
+        self._resumed = store is not None and store.exists()
         self._due = time.monotonic() + MIN_CHECKPOINT_SECONDS
 
+    def may_hold(self, output: object) -> bool:
+        """Whether an earlier run can have written some blocks of a pass's output."""
+        if not (self._resumed and self.store and isinstance(output, StoredRows)):
+            return False
+        return output.store.url.startswith(f"{self.store.url}/")
+
     def finished(self) -> dict[str, Any] | None:
-        return _intact(self.store) if self.store else None
+        return self._intact(self.store) if self.store and self._resumed else None
 
     def finish(self, fields: Mapping[str, Any]) -> None:
         if self.store:
@@ -34,10 +44,10 @@ class Stage:
 
     def restore(self) -> dict[str, Any] | None:
         """Return the latest state that `checkpoint` kept."""
-        if not self.store:
+        if not (self.store and self._resumed):
             return None
         folder = self.store / "checkpoints"
-        return next(filter(None, (_intact(folder / x) for x in reversed(folder.names()))), None)
+        return next(filter(None, (self._intact(folder / x) for x in folder.names()[::-1])), None)
 
     def checkpoint(self, iteration: int, state: Mapping[str, Any]) -> None:
         """Keep a loop's state, if enough work has been done since last time to pay for it."""
@@ -51,9 +61,35 @@ class Stage:
         now = time.monotonic()
         self._due = now + max(MIN_CHECKPOINT_SECONDS, WORK_PER_CHECKPOINT * (now - started))
 
+    def _intact(self, store: Store) -> dict[str, Any] | None:
+        """Read a record and check every chunk of it, while its work can still be done again."""
+        try:
+            fields = read_record(store)
+            for rows in _rows_in(fields):
+                self._copy(rows, _Nowhere(rows))
+        except DamagedStoreError as error:
+            logging.getLogger("distcluster").warning("%s Its work will be done again.", error)
+            store.remove()  # All of it, since one chunk may stand for others having been written.
+            return None
+        return fields
 
-def _intact(store: Store) -> dict[str, Any] | None:
-    try:
-        return read_record(store)
-    except DamagedStoreError:
-        return None  # Work can be done again.
+
+def _rows_in(value: Any) -> Iterator[Rows]:
+    if isinstance(value, Rows):
+        yield value
+    elif isinstance(value, Mapping):
+        for field in value.values():
+            yield from _rows_in(field)
+
+
+class _Nowhere(WritableRows):
+    """Copying rows here only reads them."""
+
+    def __init__(self, like: Rows) -> None:
+        self.shape, self.dtype, self.grid = like.shape, like.dtype, like.grid
+        self.sparse = True  # It takes no memory.
+
+    def put(self, span: Span, block: Block) -> None: ...
+
+    def read(self, start: int, stop: int) -> Block:
+        raise TypeError("Nothing was kept.")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import re
 import shutil
-import tempfile
 import uuid
 import weakref
 from collections.abc import Sequence
@@ -16,8 +17,10 @@ import numpy as np
 from fsspec.core import url_to_fs
 
 from distcluster.arrays import Array
+from distcluster.storage.outage import OutageError, patiently
 
 _OWNERS: weakref.WeakValueDictionary[str, _Owner] = weakref.WeakValueDictionary()
+_SECRET = re.compile(r"://[^/]*:[^/]*@|\?[^/]*=")
 
 
 class Store:
@@ -29,15 +32,13 @@ class Store:
     def __init__(self, url: str | os.PathLike[str], owners: tuple[_Owner, ...] = ()) -> None:
         url = os.fspath(url).removeprefix("file://")
         self.is_local = "://" not in url
+        if not self.is_local and _SECRET.search(url):
+            raise ValueError(
+                "A URL to store work or results at must not hold a password or a signature, since "
+                "it is sent to workers and logged. Put credentials in each process's environment."
+            )
         self.url = os.path.abspath(os.path.expanduser(url)) if self.is_local else url.rstrip("/")
         self._owners = owners
-
-    @classmethod
-    def temporary(cls, parent: str | None = None) -> Store:
-        """Name a private folder that is removed once no store in this process refers to it."""
-        if parent:
-            os.makedirs(parent, exist_ok=True)
-        return cls(tempfile.mkdtemp(prefix="distcluster-", dir=parent)).disposable()
 
     def disposable(self) -> Store:
         """The same folder, to be removed once the result and its children are unreachable."""
@@ -55,30 +56,55 @@ class Store:
     @property
     def filesystem(self) -> Any:
         # Other processes write here too, so a remembered listing would be wrong.
-        return url_to_fs(self.url, use_listings_cache=False)[0]
+        options: dict[str, Any] = {"use_listings_cache": False}
+        if self.url.startswith("s3://"):
+            options["max_concurrency"] = 1  # Or else s3fs asks for each chunk's size first.
+        return url_to_fs(self.url, **options)[0]
+
+    def _call(self, method: str, *arguments: Any, **options: Any) -> Any:
+        """Ask the file system, which raises only `OSError`, and only after any brief outage."""
+        try:
+            return patiently(getattr(self.filesystem, method), *arguments, **options)
+        except (FileNotFoundError, OutageError, ImportError):
+            raise
+        except Exception as error:
+            if self.is_local:
+                raise
+            raise OSError(f"{self.url} cannot be used: {error}") from error
 
     def read(self, name: str, start: int = 0, size: int | None = None) -> Array:
         """Return a file's bytes, or `size` of them. Raises `FileNotFoundError`."""
         path = f"{self.url}/{name}"
         if self.is_local:
             return np.fromfile(path, np.uint8, -1 if size is None else size, offset=start)
-        span = (None, None) if size is None else (start, start + size)
-        return np.frombuffer(self.filesystem.cat_file(path, *span), np.uint8)
+        end = None if size is None else start + size
+        return np.frombuffer(self._call("cat_file", path, start=start or None, end=end), np.uint8)
 
     def write(self, name: str, parts: Sequence[Any]) -> None:
         """Replace a file with the concatenated buffers, in one step."""
         if not self.is_local:
-            self.filesystem.pipe_file(f"{self.url}/{name}", b"".join(parts))
+            try:
+                self._call("pipe_file", f"{self.url}/{name}", b"".join(parts))
+            except FileNotFoundError:
+                raise FileNotFoundError(f"The bucket of {self.url} does not exist.") from None
             return
         path = Path(self.url, name)
-        path.parent.mkdir(parents=True, exist_ok=True)
         draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
         try:
+            path.parent.mkdir(parents=True, exist_ok=True)
             with draft.open("wb") as file:
                 file.writelines(parts)
             draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        except BaseException as error:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise OSError(
+                    error.errno,
+                    f"The disk that holds {self.url} is full. Make room, or put work_dir (for the "
+                    "command, -o) on a larger disk, and run again: finished work is kept",
+                ) from None
+            raise
 
     def expect(self, name: str) -> None:
         """Have the operating system start reading a file that will be needed soon."""
@@ -87,12 +113,12 @@ class Store:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
 
     def has(self, name: str) -> bool:
-        return bool(self.filesystem.exists(f"{self.url}/{name}"))
+        return bool(self._call("exists", f"{self.url}/{name}"))
 
     def names(self) -> list[str]:
         """List what lies directly in this folder."""
         try:
-            paths = self.filesystem.ls(self.url, detail=False)
+            paths = self._call("ls", self.url, detail=False)
         except FileNotFoundError:
             return []
         return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
@@ -107,14 +133,19 @@ class Store:
             return
         # An object store copies file by file, so the record that marks completion goes last.
         for name in sorted(self.names(), key="zarr.json".__eq__):
-            self.filesystem.mv(f"{self.url}/{name}", f"{target.url}/{name}", recursive=True)
+            self._call("mv", f"{self.url}/{name}", f"{target.url}/{name}", recursive=True)
 
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
+            self._call("rm", self.url, recursive=True)
+
+    def discard(self) -> None:
+        """Remove what no longer matters, if that can be done at once. Later runs sweep too."""
+        with contextlib.suppress(Exception):
             self.filesystem.rm(self.url, recursive=True)
 
     def used_bytes(self) -> int:
-        return int(self.filesystem.du(self.url)) if self.names() else 0
+        return int(self._call("du", self.url)) if self.names() else 0
 
     def free_bytes(self) -> float:
         """Room left on the disk; an object store has no limit that can be asked for."""
@@ -135,8 +166,7 @@ class _Owner:
 
 def _remove(url: str, pid: int) -> None:
     if os.getpid() == pid:  # A forked child inherits the finalizer but does not own the folder.
-        with contextlib.suppress(OSError):
-            Store(url).remove()
+        Store(url).discard()
 
 
 def _reopen(url: str, owners: list[str]) -> Store:
