@@ -7,6 +7,11 @@ import time
 from typing import Any
 
 
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name from a file cannot drive the terminal."""
+    return "".join(x if x.isprintable() or x == "\xa0" else ascii(x)[1:-1] for x in text)
+
+
 class Progress:
     """Says nothing."""
 
@@ -46,7 +51,7 @@ class Lines(Progress):
 
     def note(self, text: str) -> None:
         self._last = time.monotonic()
-        print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
+        print(time.strftime("%H:%M:%S"), printable(text), file=sys.stderr, flush=True)
 
 
 class Bars(Progress):
@@ -80,7 +85,7 @@ class Bars(Progress):
             self._bars.advance(self._open[-1], blocks)
 
     def note(self, text: str) -> None:
-        self._bars.console.print(text, markup=False, highlight=False)
+        self._bars.console.print(printable(text), markup=False, highlight=False, emoji=False)
 
     def close(self) -> None:
         self._bars.stop()

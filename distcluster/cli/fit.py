@@ -1,0 +1,178 @@
+"""`distcluster spectral`, `kmeans` and `gmm`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import distcluster
+from distcluster.algorithms.survey import digest
+from distcluster.cli.destinations import check_apart, check_files, write_labels
+from distcluster.cli.parser import METHODS, Request
+from distcluster.cli.run import Run
+from distcluster.cli.scheduler import connected
+from distcluster.engine.runtime import Runtime
+from distcluster.estimators import parameters
+from distcluster.estimators.base import Estimator
+from distcluster.estimators.saving import model_record, restored, saved_parameters
+from distcluster.readers.dataset import Dataset
+from distcluster.readers.files import locate, reaching
+from distcluster.readers.source import Source, open_dataset, read
+from distcluster.report.findings import examine
+from distcluster.report.summary import Summary, step
+from distcluster.storage.record import fingerprint
+from distcluster.storage.rows import Grid, Rows
+
+
+def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
+    check_apart("-o", request.output, request.input, "the input")
+    run = Run(request.output, request.overwrite)
+    model = _estimator(request, request.work_dir or run.work.url)
+    source = read(list(request.input), **request.read_options)
+    locate(request.input, source.options)
+    if record := run.finished():
+        _require_same_settings(request, record, model)
+    check_files(request, request.output, may_exist=record is not None)
+    if request.dry_run:
+        return _plan(request, model, source)
+
+    with connected(request), run.working(runtime := model._runtime(fitting=True)):
+        dataset, status = open_dataset(source, runtime), "finished"
+        if record := run.finished():  # Another run may have ended while this one waited.
+            _require_same_settings(request, record, model)
+            if record["data"] != _identity(runtime, dataset):
+                raise _differs(request, "other data")
+            model, status = restored(record["model"]), "already finished"
+        else:
+            fields = _result(request, runtime, dataset, model, warned)
+            with step(runtime, "write result"):
+                run.publish(runtime, dataset, fields)
+            record = Run(request.output, overwrite=False).finished()
+            assert record
+        extra = {
+            x: model._output_rows(runtime, dataset, x) for x in request.outputs if x not in record
+        }
+        notes = write_labels(request, runtime, dataset, record | extra)
+    summary: Summary = json.loads(record["summary"])
+    if request.report is not None:
+        from distcluster.report import report
+
+        report(request.output).save(request.report, overwrite=request.overwrite)
+    results = {"run": request.output, "labels": request.labels, "report": request.report}
+    return {**summary, "status": status, "notes": summary["notes"] + notes, "results": results}
+
+
+def check_outputs(request: Request, estimator: str) -> None:
+    command, method = next(x for x in METHODS.items() if x[1].estimator == estimator)
+    if absent := [name for name in request.outputs if name not in method.outputs]:
+        raise ValueError(
+            f"A {command} model has no {absent[0]}. Its --outputs are {', '.join(method.outputs)}."
+        )
+
+
+def _estimator(request: Request, work_dir: str) -> Estimator:
+    name = METHODS[request.command].estimator
+    check_outputs(request, name)
+    if request.work_dir:
+        check_apart(
+            "--work-dir", work_dir, [*request.input, request.output], "the input or the run"
+        )
+    given = {k: _array(v) if isinstance(v, Path) else v for k, v in request.parameters.items()}
+    model: Estimator = getattr(distcluster, name)(
+        **given, work_dir=work_dir, memory_limit=request.memory_limit, verbose=not request.quiet
+    )
+    parameters.check(model, model._rules)
+    return model
+
+
+def _array(path: Path) -> Any:
+    with reaching(str(path)):
+        try:
+            return np.load(path)
+        except ValueError:
+            raise ValueError(f"{path} is not a .npy file of numbers.") from None
+
+
+def _plan(request: Request, model: Estimator, source: Source) -> Summary:
+    from distcluster.estimators.plan import plan
+
+    return {"status": "planned", **plan(model, source, request.outputs)}
+
+
+def _result(
+    request: Request,
+    runtime: Runtime,
+    dataset: Dataset,
+    model: Estimator,
+    warned: Callable[[], list[str]],
+) -> dict[str, Any]:
+    """Fit, and return the fields of the run's record."""
+    if model.random_state is not None:
+        runtime.remembered("seed", model.random_state)  # A resumed run need not be told again.
+    fitted = model._fit_dataset(runtime, dataset)
+    with step(runtime, "describe"):
+        if "labels" not in fitted:
+            fitted["labels"] = runtime.materialize(model._output_rows(runtime, dataset, "labels"))
+        findings = examine(runtime, dataset, model, fitted, warned())
+    results = {
+        name: fitted.get(name) or model._output_rows(runtime, dataset, name)
+        for name in ("labels", *request.outputs)
+    }
+    return {
+        **results,
+        "model": model_record(model),
+        "summary": json.dumps(findings.summary),
+        "report": findings.profile,
+        "data": _identity(runtime, dataset, findings.digest),
+    }
+
+
+def _identity(runtime: Runtime, dataset: Dataset, rows_digest: str | None = None) -> str:
+    """A fingerprint of all that was read, whatever its path and the memory limit."""
+    others: list[Rows | None] = [
+        dataset.truth,
+        dataset.ids.streams if dataset.ids else None,
+        dataset.edges.weights if dataset.edges else None,
+    ]
+    local, layout = runtime.on_client(), dataset.layout
+    return fingerprint(
+        rows_digest or digest(runtime, runtime.share(dataset.rows)),
+        [
+            x
+            and local.run(
+                "fingerprint", fingerprint, x, merge=fingerprint, grid=Grid.of(*x.shape, 1)
+            )
+            for x in others
+        ],
+        [dataset.feature_names, dataset.classes, dataset.n_samples],
+        layout and [layout.shape, {k: v.values.astype(str) for k, v in layout.coords.items()}],
+    )
+
+
+def _require_same_settings(request: Request, record: Mapping[str, Any], model: Estimator) -> None:
+    if "summary" not in record:
+        raise _differs(request, "a program that saved a model there")
+    stored, asked = record["model"], saved_parameters(model)
+    if stored["estimator"] != type(model).__name__:
+        raise _differs(request, f"another method, {stored['estimator']}")
+    before = {**stored["parameters"], "random_state": stored["fitted"]["seed_"]}
+    if asked["random_state"] is None:
+        del asked["random_state"]
+    for name, value in asked.items():
+        if fingerprint(old := before.get(name, value)) != fingerprint(value):
+            values = "" if np.ndim(old) or np.ndim(value) else f" was {old}, and is now {value}"
+            raise _differs(request, f"other settings (--{name.replace('_', '-')}{values})")
+    for name in set(request.outputs) - set(record):
+        if name == "embedding" or not request.labels:  # The model alone can export the others.
+            raise _differs(request, f"a command without --outputs {name}")
+
+
+def _differs(request: Request, what: str) -> FileExistsError:
+    return FileExistsError(
+        f"{request.output} holds a result from {what}. Replace it with --overwrite, or choose "
+        "another place with -o."
+    )

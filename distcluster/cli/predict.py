@@ -1,0 +1,37 @@
+"""`distcluster predict`."""
+
+from __future__ import annotations
+
+from distcluster.cli.destinations import check_files, write_labels
+from distcluster.cli.fit import check_outputs
+from distcluster.cli.parser import Request
+from distcluster.cli.scheduler import connected
+from distcluster.engine.runtime import Runtime
+from distcluster.estimators.saving import restored
+from distcluster.readers.source import read
+from distcluster.report.files import read_run
+from distcluster.report.summary import Summary, step, summarize
+from distcluster.report.tally import tally
+
+
+def predict(request: Request) -> Summary:
+    model = restored(read_run(request.run)["model"]).set_params(**request.parameters)
+    if "labels" not in model._outputs():
+        raise ValueError(f"{request.run} holds a {type(model).__name__}, which gives no labels.")
+    check_outputs(request, type(model).__name__)
+    check_files(request, request.run)
+    source = read(list(request.input), **request.read_options)
+    with (
+        connected(request),
+        Runtime(request.work_dir, request.memory_limit, not request.quiet) as runtime,
+    ):
+        dataset = model._open(runtime, source)
+        with step(runtime, "predict"):
+            labels = runtime.materialize(model._output_rows(runtime, dataset, "labels"))
+            counted = tally(runtime, dataset, model, labels)
+        with step(runtime, "write labels"):
+            others = {name: model._output_rows(runtime, dataset, name) for name in request.outputs}
+            notes = write_labels(request, runtime, dataset, {"labels": labels, **others})
+        summary = summarize(runtime, dataset, model, counted)
+    results = {"labels": request.labels}
+    return {**summary, "status": "predicted", "notes": dataset.notes + notes, "results": results}

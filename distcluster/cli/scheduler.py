@@ -1,0 +1,71 @@
+"""Connects to the cluster that the flags or Dask's configuration name, if any."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import dask
+
+from distcluster.cli.parser import Request
+from distcluster.engine.progress import Lines, Progress
+
+LOOPBACK = "127.0.0.1"
+
+
+@contextmanager
+def connected(request: Request) -> Iterator[None]:
+    """Make that cluster the active one, which every runtime then follows."""
+    chosen = [
+        x for x in (request.workers, request.scheduler, request.scheduler_file) if x is not None
+    ]
+    if len(chosen) > 1:
+        raise ValueError("Give only one of --workers, --scheduler and --scheduler-file.")
+    if not (chosen or dask.config.get("scheduler-address", None)):
+        yield
+        return
+    say = (Progress() if request.quiet else Lines()).note
+    with ExitStack() as stack:
+        address = request.scheduler
+        if request.workers is not None:
+            address = stack.enter_context(_local_cluster(request.workers))
+        client = stack.enter_context(_client(address, request.scheduler_file, say))
+        if not client.nthreads():
+            say(f"Waiting for a first worker to join {client.scheduler.address}")
+            client.wait_for_workers(1)
+        yield
+
+
+def _local_cluster(workers: int) -> Any:
+    from distributed import LocalCluster
+
+    if workers < 1:
+        raise ValueError(f"--workers must be 1 or more, not {workers}.")
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host=LOOPBACK,
+        # Even without a dashboard, each process serves HTTP, by default on every interface.
+        dashboard_address=f"{LOOPBACK}:0",
+        scheduler_kwargs={"dashboard": False},
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _client(address: Any, file: str | None, say: Callable[[str], None]) -> Any:
+    from distributed import Client
+
+    if file and not os.path.exists(file):
+        say(f"Waiting for a scheduler to write {file}")
+    try:
+        # The configured address would otherwise win over the file.
+        with dask.config.set({"scheduler-address": None} if file else {}):
+            return Client(address, scheduler_file=file)
+    except (OSError, RuntimeError) as error:
+        raise OSError(
+            f"The Dask scheduler cannot be reached: {str(error).rstrip('.')}. Check its address, "
+            "that it is running, and any TLS settings in Dask's configuration."
+        ) from error

@@ -1,0 +1,124 @@
+"""What a fit would do and need, estimated from the input's shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from dask.utils import format_bytes
+
+from distcluster.algorithms.embedding import vectors_wanted
+from distcluster.algorithms.tiles import packed_grid, tile_grid
+from distcluster.engine.memory import LIBRARIES
+from distcluster.engine.runtime import TASK_BYTES, Runtime
+from distcluster.estimators.base import Estimator
+from distcluster.estimators.inputs import require_enough, require_rows
+from distcluster.estimators.spectral_base import Spectral
+from distcluster.readers.dataset import Dataset
+from distcluster.readers.source import open_dataset
+from distcluster.storage.rows import size_of
+from distcluster.storage.store import Store
+
+READ_IN_PLACE = ("zarr", "npy", "hdf5", "array")
+BYTES_PER_NEIGHBOR = 13  # With the edges that point back.
+BYTES_PER_LISTED_EDGE = 16
+LANDMARK_BYTES_PER_ROW = 44
+SOLVER_BLOCKS = 6
+
+
+def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any]:
+    """Open the input, and return plain values. Nothing is written to the model's `work_dir`."""
+    with Runtime(None, model.memory_limit) as runtime:
+        dataset = open_dataset(X, runtime)
+        rows, n, k = dataset.rows, dataset.n_samples, _most_clusters(model)
+        affinity = model._choose_affinity(dataset) if isinstance(model, Spectral) else None
+        if not affinity:
+            require_rows(dataset)
+        require_enough(n, "k", k)
+        block = size_of(rows.block(rows.grid.span(0)))
+
+    size = block * rows.shape[0] // rows.grid.step
+    copied = dataset.layout or dataset.description["format"] not in READ_IN_PLACE
+    parts = {"copy of the input": size if copied else 0}
+    if affinity:
+        parts |= _spectral_bytes(model, dataset, affinity, k, size)
+    widths = [vectors_wanted(n, k) if name == "embedding" else 2 for name in outputs]
+    parts["results"] = 4 * n * (2 + sum(widths))  # The labels are in the work and in the result.
+    # A dense affinity is streamed, and all else is cached as far as the limit allows.
+    cached = size + sum(parts.values()) - parts["copy of the input"]
+    cached -= parts["affinity"] if affinity == "rbf" else 0
+    tasks = runtime.threads.count * (TASK_BYTES + 2 * block)
+    half = runtime.budget.half
+    memory = LIBRARIES + min(cached, half) + min(tasks, half) + _model_bytes(model, k, rows.width)
+
+    disk, free = sum(parts.values()), Store(model.work_dir or ".").free_bytes()
+    warnings = []
+    if disk > free:
+        advice = "--affinity landmarks, --no-store-affinity or " * (affinity == "rbf")
+        warnings.append(f"That is more disk than is free. Use {advice}--work-dir on a larger disk.")
+    if memory > runtime.budget.limit:
+        warnings.append(f"That is more memory than the limit. Allow {format_bytes(memory)}.")
+    return {
+        "input": dataset.description,
+        "estimator": type(model).__name__,
+        "affinity": affinity,
+        "parameters": {
+            name: value
+            for name, value in model.get_params().items()
+            if isinstance(value, str | float | int | None) and name != "work_dir"
+        },
+        "blocks": {
+            "count": len(rows.grid),
+            "rows": rows.grid.step,
+            "bytes": block,
+            "tiles": len(packed_grid(tile_grid(n))) if _is_dense(dataset, affinity) else 0,
+        },
+        "memory": {"estimate": memory, "limit": runtime.budget.limit},
+        "disk": {
+            "estimate": disk,
+            "free": None if math.isinf(free) else free,
+            "parts": {name: size for name, size in parts.items() if size},
+        },
+        "notes": dataset.notes,
+        "warnings": warnings,
+    }
+
+
+def _most_clusters(model: Estimator) -> int:
+    k = getattr(model, "n_clusters", None) or model.n_components
+    return int(model.max_clusters if k == "auto" else k)
+
+
+def _is_dense(dataset: Dataset, affinity: str | None) -> bool:
+    given = affinity == "precomputed" and not (dataset.edges or dataset.rows.sparse)
+    return given or affinity in ("rbf", "function")
+
+
+def _spectral_bytes(
+    model: Estimator, dataset: Dataset, affinity: str, k: int, size: int
+) -> dict[str, int]:
+    n = dataset.n_samples
+    if affinity == "landmarks":  # Its eigenvectors are computed from the factor when read.
+        return {"affinity": LANDMARK_BYTES_PER_ROW * n}
+    if _is_dense(dataset, affinity):
+        grid = packed_grid(tile_grid(n))
+        stored = 4 * grid.n * grid.step * model.store_affinity
+    elif affinity == "nearest_neighbors":
+        stored = BYTES_PER_NEIGHBOR * model.n_neighbors * n
+    else:
+        stored = BYTES_PER_LISTED_EDGE * dataset.rows.shape[0] if dataset.edges else 2 * size
+    return {
+        "affinity": stored,
+        "eigenvectors": SOLVER_BLOCKS * 8 * n * vectors_wanted(n, k),
+        "training rows": 0 if affinity == "precomputed" else 2 * size,
+    }
+
+
+def _model_bytes(model: Estimator, k: int, d: int) -> int:
+    """The copies of the centres or covariances that the client and a task hold at once."""
+    d = model.pca or d
+    kind = getattr(model, "covariance_type", "")
+    return (
+        0 if isinstance(model, Spectral) else 96 * d * {"full": k * d, "tied": d + k}.get(kind, k)
+    )

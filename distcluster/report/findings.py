@@ -1,0 +1,85 @@
+"""Gathers, while the data are open, all that a summary and a report need."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.extmath import randomized_svd
+
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.estimators.base import Estimator
+from distcluster.kernels.frame import dense
+from distcluster.readers.dataset import Dataset
+from distcluster.report import profile
+from distcluster.report.sample import draw
+from distcluster.report.summary import Summary, plain, summarize, summarize_fit
+from distcluster.report.tally import tally
+from distcluster.storage.rows import Rows
+
+KEPT_DIMENSIONS = 32
+
+
+class Findings(NamedTuple):
+    summary: Summary
+    profile: dict[str, Any]
+    """The sample's `points` and `labels`, any `edges` among them, and `facts` as JSON text."""
+    digest: str | None
+    """A fingerprint of the dataset's rows, if they had to be read."""
+
+
+def examine(
+    runtime: Runtime,
+    dataset: Dataset,
+    model: Estimator,
+    results: Mapping[str, Rows],
+    warnings: Sequence[str] = (),
+) -> Findings:
+    """Describe a fit. `results` has its labels and, if there are no features, its embedding."""
+    labels, featured = results["labels"], getattr(model, "affinity_", None) != "precomputed"
+    counted = tally(runtime, dataset, model, labels)
+    described = profile.worth_describing(counted.sizes)
+    rows = dataset.rows if featured else results["embedding"]
+    sample = draw(runtime, rows, labels, counted.sizes, described)
+    points = _reduced(model._preparation(sample.rows) if featured else sample.rows)
+
+    facts: dict[str, Any] = {"clusters": [{} for _ in described]}
+    edges = np.empty((0, 2), np.int32)
+    if featured:
+        facts = profile.by_columns(dataset, sample, points, described, counted.sizes)
+    elif dataset.edges:
+        whole = runtime.gather(labels)  # Smaller than the node ids, which are in memory already.
+        facts, edges = profile.by_edges(dataset, dataset.edges, whole, sample, described)
+    facts |= {
+        "described": described,
+        "featured": featured,
+        "id_name": dataset.ids.name if dataset.ids else None,
+        "classes": dataset.classes and profile.by_classes(dataset.classes, counted, described),
+        "history": list(model.history_),
+        "reseeded": model.history_.reseeded,
+        "eigenvalues": getattr(model, "eigenvalues_", None),
+        "width": rows.width,
+    }
+    if featured and rows.width <= 2 and not model.pca:  # These are drawn in their own units.
+        points, facts["own_axes"] = dense(sample.rows), True
+    kept = {"points": points, "labels": sample.labels, "edges": edges}
+    summary = summarize(runtime, dataset, model, counted) | summarize_fit(model)
+    return Findings(
+        {**summary, "warnings": list(dict.fromkeys(warnings))},
+        {**kept, "facts": json.dumps(plain(facts))},
+        sample.digest if featured else None,
+    )
+
+
+def _reduced(rows: Block) -> Array:
+    """At most a few dimensions in which the rows lie much as they did."""
+    rows = rows.astype(np.float64)
+    if rows.shape[1] <= KEPT_DIMENSIONS:
+        return dense(rows)
+    centered = rows if sp.issparse(rows) else rows - rows.mean(axis=0)
+    left, values, _ = randomized_svd(centered, KEPT_DIMENSIONS, n_iter=2, random_state=0)
+    return np.asarray(left * values)

@@ -1,0 +1,104 @@
+"""A summary in words, for the terminal and the page alike."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+Values = Mapping[str, Any]
+
+TIE = "\N{NO-BREAK SPACE}"
+NAMES_LISTED = 12
+AFFINITIES = {
+    "rbf": "the exact dense affinity (rbf)",
+    "nearest_neighbors": "a graph of nearest neighbours",
+    "landmarks": "landmarks",
+    "precomputed": "the given affinity",
+    "function": "a function's affinity",
+}
+
+
+def number(value: float | None) -> str:
+    """About four digits, and all those of a whole number of ordinary size."""
+    if value is None or not math.isfinite(value):
+        return "n/a"
+    if 1000 <= abs(value) < 1e12:
+        return f"{value:,.0f}"
+    return f"{value:.4g}" if abs(value) >= 1 else f"{value + 0.0:.3g}"
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def listed(names: Sequence[str], most: int = NAMES_LISTED) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def reading(read: Values) -> Iterator[tuple[str, str | None]]:
+    if "nodes" in read:
+        size = f"{count(read['nodes'], 'node')}, {count(read['edges'], 'listed edge')}"
+    else:
+        size = f"{count(read['rows'], 'row')} of {count(read['features'], 'feature')}"
+    kind = [read["format"], read.get("key"), "sparse" if read["sparse"] else None]
+    if "map_shape" in read:
+        kind.append(f"a map of {' x '.join(map(str, read['map_shape']))}")
+    files = listed(read.get("files", ["memory"]), 3)
+    yield "Input", f"{files} ({', '.join(filter(None, kind))}): {size}"
+    yield "Columns", listed(read.get("columns") or [])
+    yield "Left out", listed([f"{name} ({why})" for name, why in read.get("left_out", {}).items()])
+
+
+def method(summary: Values) -> str:
+    given = summary["parameters"]
+    if summary["affinity"]:
+        name = f"spectral clustering on {AFFINITIES[summary['affinity']]}"
+    elif "covariance_type" in given:
+        name = f"Gaussian mixture with {given['covariance_type']} covariances"
+    else:
+        name = "k-means"
+    steps = [
+        given["standardize"] and "standardised columns",
+        given["pca"] and count(given["pca"], "principal component"),
+        given.get("metric") == "cosine" and "cosine distance",
+    ]
+    return ", ".join(filter(None, [name, *steps]))
+
+
+def choice(summary: Values) -> str | None:
+    if not (found := summary.get("selection")):
+        return None
+    tried = f"of {min(found['candidates'])} to {max(found['candidates'])}"
+    verdict = "stands out" if found["clear"] else "is the best, but no k stands out"
+    return f"by {found['criterion']}, k = {found['chosen']} {tried} {verdict}"
+
+
+def spread(sizes: Sequence[int]) -> str:
+    return f"{min(sizes):,} to {max(sizes):,}, with a median of {statistics.median_low(sizes):,}"
+
+
+def convergence(summary: Values) -> str | None:
+    if "converged" not in summary:
+        return None
+    steps = count(summary["n_iter"], "product" if summary["affinity"] else "iteration")
+    state = f"converged in {steps}" if summary["converged"] else f"not converged after {steps}"
+    names = {"inertia": "inertia", "log_likelihood": "mean log-likelihood", "eigengap": "eigengap"}
+    found = [f"{name} {summary[x]:,.7g}" for x, name in names.items() if summary.get(x) is not None]
+    return "; ".join([state, *found])
+
+
+def scores(summary: Values) -> str | None:
+    if not (found := summary["scores"]):
+        return None
+    return (
+        f"ARI {found['ari']:.3f}, NMI {found['nmi']:.3f}, purity {found['purity']:.3f} against "
+        f"{summary['input'].get('truth') or 'the truth'}, on {count(found['rows'], 'row')}"
+    )
+
+
+def timings(summary: Values) -> str:
+    times = summary["timings"].items()
+    return ", ".join(f"{name} {seconds:.2f} s".replace(" ", TIE) for name, seconds in times)

@@ -1,0 +1,77 @@
+"""One pass that draws a sample of every cluster, and sums the columns of some."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.algorithms.preparation import widen
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.kernels.columns import Columns
+from distcluster.kernels.frame import dense
+from distcluster.storage.record import fingerprint
+from distcluster.storage.rows import BLOCK_VALUES, Rows, Span, stack
+
+SAMPLE_ROWS = 2000
+LEAST_OF_A_CLUSTER = 0.015  # Of the sample, so that a rare cluster can be seen and described.
+SAMPLE_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows drawn at random, with exact statistics of all rows that have a label."""
+
+    positions: Array  # (s,)
+    labels: Array  # (s,)
+    parts: list[Block]
+    columns: Columns
+    sums: Array  # (described, d)
+    digest: str
+    """The same as `survey.digest` of the rows, which saves a pass for that alone."""
+
+    def merge(self, other: Sample) -> Sample:
+        return Sample(
+            np.concatenate([self.positions, other.positions]),
+            np.concatenate([self.labels, other.labels]),
+            self.parts + other.parts,
+            self.columns.merge(other.columns),
+            self.sums + other.sums,
+            fingerprint(self.digest, other.digest),
+        )
+
+    @property
+    def rows(self) -> Block:
+        return stack(self.parts)
+
+
+def draw(runtime: Runtime, rows: Rows, labels: Rows, sizes: Array, described: Array) -> Sample:
+    # A sparse grid's step follows the number of values that a row really has.
+    width = min(rows.width, BLOCK_VALUES // rows.grid.step) if rows.sparse else rows.width
+    wanted = min(SAMPLE_ROWS, max(100, SAMPLE_VALUES // max(width, 1)))
+    rates = np.full(len(sizes) + 1, wanted / sizes.sum())  # The last is for the label -1.
+    least = max(10, LEAST_OF_A_CLUSTER * wanted)
+    rates[described], rates[-1] = np.maximum(rates[0], least / sizes[described]), 0
+    slots = np.full(len(rates), len(described))
+    slots[described] = np.arange(len(described))
+    inputs = rows.grid, runtime.share(rows), runtime.share(labels)
+    kernel = partial(_draw, rates, slots, len(described))
+    sample: Sample = runtime.run("sample", kernel, *inputs, merge=Sample.merge)
+    return sample
+
+
+def _draw(
+    rates: Array, slots: Array, count: int, span: Span, block: Block, labels: Array
+) -> Sample:
+    digest, block, b = fingerprint(block), widen(block), len(labels)
+    chosen = np.flatnonzero(np.random.default_rng(span.number).random(b) < rates[labels])
+    # Rows of other clusters, and those with missing values, are summed into a spare slot.
+    members = sp.csc_array((np.ones(b), slots[labels], np.arange(b + 1)), shape=(count + 1, b))
+    complete = block if labels.min() >= 0 else block[np.flatnonzero(labels >= 0)]
+    zeros = np.zeros(block.shape[1])
+    columns = Columns.of(complete, None) if complete.shape[0] else Columns(0.0, zeros, zeros)
+    sums = dense((members @ block)[:count])
+    return Sample(span.start + chosen, labels[chosen], [block[chosen]], columns, sums, digest)

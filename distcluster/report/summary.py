@@ -1,0 +1,79 @@
+"""What a fit or a prediction came to, as plain values."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from distcluster import __version__
+from distcluster.engine.runtime import Runtime
+from distcluster.estimators.base import Estimator
+from distcluster.estimators.saving import OF_THE_RUN
+from distcluster.readers.dataset import Dataset
+from distcluster.report.tally import Tally
+
+Summary = dict[str, Any]
+
+OBJECTIVES = {"inertia": "inertia_", "log_likelihood": "lower_bound_", "eigengap": "eigengap_"}
+
+
+@contextmanager
+def step(runtime: Runtime, name: str) -> Iterator[None]:
+    """Show and time work that is no stage, because nothing of it is kept for a resumed run."""
+    started = time.perf_counter()
+    runtime.progress.begin_stage(name)
+    yield
+    runtime.timings[name] = time.perf_counter() - started
+    runtime.progress.end_stage(name, runtime.timings[name])
+
+
+def summarize(runtime: Runtime, dataset: Dataset, model: Estimator, counted: Tally) -> Summary:
+    """What holds for any rows that a model has labelled."""
+    parameters = {
+        name: value if isinstance(value, str | float | int | None) else f"({type(value).__name__})"
+        for name, value in model.get_params().items()
+        if name not in OF_THE_RUN
+    }
+    summary = {
+        "version": __version__,
+        "input": dataset.description,
+        "estimator": type(model).__name__,
+        "affinity": getattr(model, "affinity_", None),
+        "parameters": parameters,
+        "seed": model.seed_,
+        "n_clusters": len(counted.sizes),
+        "sizes": counted.sizes,
+        "skipped": dataset.n_samples - counted.sizes.sum(),
+        "scores": counted.scores(),
+        "timings": {name: round(seconds, 3) for name, seconds in runtime.timings.items()},
+    }
+    return dict(plain(summary))
+
+
+def summarize_fit(model: Estimator) -> Summary:
+    """What holds for the training rows alone."""
+    summary = {
+        "converged": model.converged_,
+        "n_iter": model.n_iter_,
+        "n_passes": model.n_passes_,
+        **{name: getattr(model, x) for name, x in OBJECTIVES.items() if hasattr(model, x)},
+        "selection": getattr(model, "selection_", None),
+        "notes": model.notes_,
+    }
+    return dict(plain(summary))
+
+
+def plain(value: Any) -> Any:
+    """The same values as strict JSON has them, which is with null for NaN."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(name): plain(x) for name, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(x) for x in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
