@@ -22,7 +22,7 @@ from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import take
 from distcluster.kernels.affinity import Nearest, row_hashes
-from distcluster.kernels.centers import Centers
+from distcluster.kernels.centers import Centers, by_proximity
 from distcluster.kernels.frame import dense, squared_distances
 from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
 
@@ -169,7 +169,7 @@ def _partition(runtime: Runtime, rows: Rows, cells: int) -> Array:
     drawn = sample(runtime, Data(rows), rows.shape[0], affordable(rows, 24 * cells, 4 * cells), 0)
     X = drawn.rows.whole()
     centers = spread_centers(runtime.on_client(), in_memory(X, np.ones(X.shape[0]), cells), cells)
-    return centers[Centers(centers).layout()[1]]  # Neighbouring cells then share blocks.
+    return centers[by_proximity(centers)]  # Neighbouring cells then share blocks.
 
 
 def _place(centers: Centers, block: Block) -> tuple[Array, Array]:

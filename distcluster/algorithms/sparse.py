@@ -13,10 +13,9 @@ from distcluster.arrays import Array, Sparse
 from distcluster.engine.job import Input
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import Mail
-from distcluster.kernels.frame import padded
+from distcluster.kernels.frame import aligned, padded
 from distcluster.kernels.graph import add_product
 from distcluster.kernels.jit import frozen
-from distcluster.kernels.panels import aligned
 from distcluster.kernels.simd import BYTES
 from distcluster.storage.rows import Grid, MemoryRows, Rows, Span, WritableRows
 

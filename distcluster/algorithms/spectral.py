@@ -130,7 +130,7 @@ class Embedder:
         )
 
     def landmarks(self, points: Rows, frame: Frame, count: int) -> Embedded:
-        """With Z D^-½ as the factor, the n × n matrix has the eigenvalues of D^-½ ZᵀZ D^-½."""
+        """With Z D^-½ as the factor, `A` has the eigenvalues of D^-½ ZᵀZ D^-½."""
         local, build = (
             self.runtime.on_client(),
             partial(affinities.landmarks, self.runtime, points, count),
@@ -192,7 +192,7 @@ class Embedder:
         if isolated := runtime.run("isolated rows", _count_zeros, found.degrees, merge=np.add):
             notes.append(
                 f"{isolated:,} of {n:,} rows have no affinity to any other, so their labels mean "
-                "nothing. If there are many, the kernel is too narrow: lower gamma, or leave it out."
+                "nothing. If there are many, the kernel is too narrow: try a lower gamma."
             )
         return Embedded(spectrum, rows, Data(rows), tiles, notes=notes)
 

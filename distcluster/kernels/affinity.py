@@ -7,10 +7,9 @@ import scipy.sparse as sp
 
 from distcluster.arrays import Array, Block
 from distcluster.kernels import pairs
-from distcluster.kernels.frame import padded, squared_distances
+from distcluster.kernels.frame import aligned, padded, squared_distances
 from distcluster.kernels.jit import frozen
-from distcluster.kernels.panels import ROWS_AT_ONCE, aligned
-from distcluster.kernels.simd import LANES
+from distcluster.kernels.simd import LANES, ROWS_AT_ONCE
 
 PANEL_VALUES = 2**16  # The points that are packed at once stay in the second-level cache.
 NEGLIGIBLE = 1e-30

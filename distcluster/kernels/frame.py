@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
 from distcluster.arrays import Array, Block
-from distcluster.kernels.panels import aligned
+
+ALIGNMENT = 64
 
 
 class Frame(NamedTuple):
@@ -40,7 +42,18 @@ class Frame(NamedTuple):
         return result
 
 
-def padded(values: Array, lanes: int = 8, dtype: type = np.float64) -> Array:
+def aligned(shape: tuple[int, ...], dtype: Any, fill: float | None = 0.0) -> Array:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    values: Array = raw[start : start + size].view(dtype).reshape(shape)
+    if fill is not None:
+        values.fill(fill)
+    return values
+
+
+def padded(values: Array, lanes: int = 8, dtype: Any = np.float64) -> Array:
     """Copy an array with zeros after its last axis, up to a whole number of vectors."""
     size = values.shape[-1]
     result = aligned((*values.shape[:-1], -(-size // lanes) * lanes), dtype)

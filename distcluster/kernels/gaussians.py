@@ -17,9 +17,8 @@ from scipy.linalg.lapack import dtrtri
 from distcluster.arrays import Array, Block
 from distcluster.kernels import densities
 from distcluster.kernels.densities import BATCH, OUTPUTS
-from distcluster.kernels.frame import dense, padded
+from distcluster.kernels.frame import aligned, dense, padded
 from distcluster.kernels.jit import frozen
-from distcluster.kernels.panels import aligned
 from distcluster.kernels.simd import BYTES
 
 TILE_VALUES = 2**18

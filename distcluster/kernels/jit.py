@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import overload
 
 from distcluster.arrays import Array
 
@@ -14,7 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Loops are serial, since threads belong to the engine. They allocate nothing, so reference
 # counting is off: it is slow to compile, and costs an atomic operation for each array passed.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:
@@ -27,8 +28,22 @@ def compiled(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a helper into the loops that call it."""
-    options = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+    options: Any = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
     return cast(Function, numba.njit(**options)(function))
+
+
+def by_type(functions: dict[type, Any]) -> Any:
+    """A helper that is one of these, by the named tuple it gets first. Only that is compiled."""
+
+    def helper(*arguments: Any) -> None: ...
+
+    def choose(*kinds: Any) -> Any:
+        function = functions[(kinds[0][0] if len(kinds) == 1 else kinds[0]).instance_class]
+        return lambda *arguments: function(*arguments)
+
+    options: Any = {"forceinline": True, "_nrt": False}
+    overload(helper, strict=False, jit_options=options)(choose)
+    return helper
 
 
 def frozen(values: Array, dtype: Any = None) -> Array:

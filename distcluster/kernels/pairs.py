@@ -11,8 +11,7 @@ import numpy as np
 from distcluster.arrays import Array
 from distcluster.kernels import simd
 from distcluster.kernels.jit import compiled, inlined
-from distcluster.kernels.panels import ROWS_AT_ONCE
-from distcluster.kernels.simd import LANES, broadcast, fma
+from distcluster.kernels.simd import LANES, ROWS_AT_ONCE, broadcast, fma
 
 
 @compiled

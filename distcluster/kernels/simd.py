@@ -18,6 +18,7 @@ from numba.extending import intrinsic, models, overload, register_model
 
 BYTES = 64
 LANES = 16  # In float32.
+ROWS_AT_ONCE = 6  # Six vectors of sums, and the two values that they need, fill AVX2's registers.
 _INT = ir.IntType(32)
 
 
@@ -153,6 +154,70 @@ def full_like(builder: Any, data: Any, value: Any) -> Any:
 
 
 @_operation(lambda *_: types.none)
+def transpose_8x8(
+    builder: Any, source: Any, at: Any, step: Any, target: Any, to: Any, stride: Any
+) -> None:
+    """Copy a square whose rows are `step` apart to one whose rows are `stride` apart."""
+    kind = ir.VectorType(source.type.pointee, 8)
+
+    def row(data: Any, offset: Any, spacing: Any, i: int) -> Any:
+        return _address(
+            builder, data, builder.add(offset, builder.mul(spacing, spacing.type(i))), kind
+        )
+
+    rows = [builder.load(row(source, at, step, i), align=1) for i in range(8)]
+    for size in (1, 2, 4):  # Swap the off-diagonal blocks of each size.
+        for i in (i for i in range(8) if not i & size):
+            low = [j + 8 - size if j & size else j for j in range(8)]
+            masks = (ir.VectorType(_INT, 8)([j + shift for j in low]) for shift in (0, size))
+            rows[i], rows[i + size] = [
+                builder.shuffle_vector(rows[i], rows[i + size], m) for m in masks
+            ]
+    for i in range(8):
+        builder.store(rows[i], row(target, to, stride, i), align=1)
+
+
+@_operation(_same)
+def add_pair_products(builder: Any, sums: Any, rows: Any, at: Any, panel: Any, offset: Any) -> Any:
+    """Add to 16 int32 sums the dot product of one pair of int16 with each of 16 pairs.
+
+    That is one instruction for twice the products of a float32 one. Arrays are int32, a pair each.
+    """
+    shorts, wide = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT, 2 * LANES)
+    pair = builder.bitcast(_spread(builder, builder.load(builder.gep(rows, [at])), LANES), shorts)
+    pairs = builder.load(_address(builder, panel, offset, shorts), align=1)
+    products = builder.mul(builder.sext(pair, wide), builder.sext(pairs, wide))
+    even, odd = (_shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1))
+    return builder.add(sums, builder.add(even, odd))
+
+
+@_operation(lambda: Vector(types.int32))
+def integer_zeros(builder: Any) -> Any:
+    return ir.VectorType(_INT, LANES)(None)
+
+
+@_operation(lambda _: Vector(types.float32))
+def to_float(builder: Any, integers: Any) -> Any:
+    return builder.sitofp(integers, _vector_of(ir.FloatType()))
+
+
+@_operation(lambda *_: types.none)
+def store_shorts(builder: Any, data: Any, offset: Any, vector: Any) -> None:
+    """Round 16 float32 values to int16, and write them as 8 pairs of an int32 array."""
+    # Adding 1.5 * 2^23 leaves the nearest integer in the low bits.
+    bits = builder.bitcast(
+        builder.fadd(vector, vector.type([1.5 * 2**23] * LANES)), ir.VectorType(_INT, LANES)
+    )
+    shorts = builder.trunc(bits, ir.VectorType(ir.IntType(16), LANES))
+    builder.store(shorts, _address(builder, data, offset, shorts.type), align=1)
+
+
+@_operation(_same)
+def sqrt(builder: Any, x: Any) -> Any:
+    return _call(builder, f"llvm.sqrt.{_suffix(x.type)}", x.type, x)
+
+
+@_operation(lambda *_: types.none)
 def prefetch(builder: Any, data: Any, offset: Any) -> None:
     address = _address(builder, data, offset, ir.IntType(8))
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT(0), _INT(3), _INT(1))
@@ -199,6 +264,13 @@ def at_most(builder: Any, a: Any, b: Any) -> Any:
 @_operation(_same)
 def where_at_most(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<=", a, b), then, otherwise)
+
+
+@_operation(lambda _, then, __: then)
+def where_bits(builder: Any, bits: Any, then: Any, otherwise: Any) -> Any:
+    mask = ir.VectorType(ir.IntType(1), then.type.count)
+    chosen = builder.bitcast(builder.trunc(bits, ir.IntType(mask.count)), mask)
+    return builder.select(chosen, then, otherwise)
 
 
 @_operation(lambda _: types.int64)
