@@ -13,6 +13,7 @@ from distcluster.cli.predict import predict
 from distcluster.cli.text import as_text
 from distcluster.engine.progress import printable
 from distcluster.readers.files import redact
+from distcluster.report import report
 from distcluster.report.summary import Summary
 
 FOR_PROGRAMMERS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ResourceWarning)
@@ -46,11 +47,7 @@ def execute(request: Request) -> None:
 
 
 def _report(request: Request) -> Summary:
-    from distcluster.report import report
-    from distcluster.report.files import check_page_path
-
     check_apart("-o", request.output, [request.run], "the run")
-    check_page_path(request.output, overwrite=True)
     page = report(request.run)
     page.save(request.output, overwrite=request.overwrite)
     results = {"run": request.run, "report": request.output}

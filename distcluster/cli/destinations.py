@@ -12,6 +12,7 @@ from distcluster.readers.dataset import Dataset
 from distcluster.readers.export import check_export_path, export
 from distcluster.readers.files import locate, redact
 from distcluster.readers.options import Options
+from distcluster.report.files import check_page_path
 from distcluster.storage.rows import Rows
 from distcluster.storage.store import Store
 
@@ -19,7 +20,8 @@ from distcluster.storage.store import Store
 def lies_in(path: str, folder: str) -> bool:
     """Whether `path` is `folder` or is somewhere under it, also by way of links."""
     inner, outer = (
-        os.path.realpath(x.url) if x.is_local else redact(x.url) for x in map(Store, (path, folder))
+        os.path.realpath(x.url) if x.is_local else x.url
+        for x in (Store(redact(path)), Store(redact(folder)))
     )
     return f"{inner}/".startswith(f"{outer.rstrip('/')}/")
 
@@ -41,8 +43,6 @@ def check_files(request: Request, run: str, may_exist: bool = False) -> None:
     if request.labels is not None:
         check_export_path(request.labels, request.overwrite or may_exist, request.input)
     if request.report is not None:
-        from distcluster.report.files import check_page_path
-
         check_page_path(request.report, request.overwrite or may_exist)
 
 

@@ -47,7 +47,7 @@ def _explain(error: Exception, again: str) -> str:
 
     text = redact(str(error)).strip()
     if is_full_disk(error):
-        return f"The disk is full ({text}). Free some space.{again}"
+        return f"The disk is full. Make room on it, or write to a larger one.{again}"
     if isinstance(error, MemoryError):
         return f"Memory ran out. Give a --memory-limit below what is free.{again}"
     if isinstance(error, OSError) and error.filename:

@@ -22,6 +22,7 @@ from distcluster.estimators.saving import model_record, restored, saved_paramete
 from distcluster.readers.dataset import Dataset
 from distcluster.readers.files import locate, reaching
 from distcluster.readers.source import Source, open_dataset, read
+from distcluster.report import report
 from distcluster.report.findings import examine
 from distcluster.report.summary import Summary, step
 from distcluster.storage.record import fingerprint
@@ -59,8 +60,6 @@ def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
         notes = write_labels(request, runtime, dataset, record | extra)
     summary: Summary = json.loads(record["summary"])
     if request.report is not None:
-        from distcluster.report import report
-
         report(request.output).save(request.report, overwrite=request.overwrite)
     results = {"run": request.output, "labels": request.labels, "report": request.report}
     return {**summary, "status": status, "notes": summary["notes"] + notes, "results": results}
@@ -115,14 +114,13 @@ def _result(
         runtime.remembered("seed", model.random_state)  # A resumed run need not be told again.
     fitted = model._fit_dataset(runtime, dataset)
     with step(runtime, "describe"):
-        if "labels" not in fitted:
-            fitted["labels"] = runtime.materialize(model._output_rows(runtime, dataset, "labels"))
         findings = examine(runtime, dataset, model, fitted, warned())
     results = {
         name: fitted.get(name) or model._output_rows(runtime, dataset, name)
-        for name in ("labels", *request.outputs)
+        for name in request.outputs
     }
     return {
+        "labels": findings.labels,
         **results,
         "model": model_record(model),
         "summary": json.dumps(findings.summary),

@@ -30,19 +30,12 @@ class Run:
     def __init__(self, path: str, overwrite: bool) -> None:
         self.store, self.name, self._overwrite = Store(path), redact(path), overwrite
         self.work = self.store / "work"
-        if self.name != path:
-            raise ValueError(
-                f"{self.name} has credentials in its URL, which would reach every task. Put them "
-                "in the environment."
-            )
         with reaching(self.name):
             self._check_writable()
             self.resumed = self.work.has(MARK)
             names = self.store.names()
         ours = self.resumed or self._has_record()
-        if ("work" in names and not self.resumed and self._work_names()) or (
-            set(names) - {"work"} and not ours
-        ):
+        if (set(names) - {"work"} and not ours) or not (self.resumed or self._work_is_unused()):
             raise FileExistsError(
                 f"{self.name} holds files that distcluster did not write, so it is left alone. "
                 "Choose another place."
@@ -58,7 +51,7 @@ class Run:
     @contextlib.contextmanager
     def working(self, runtime: Runtime) -> Iterator[None]:
         """Enter the runtime, and clear the work away after a success or a false start."""
-        clear = False
+        clear, existed = False, os.path.isdir(self.store.url)
         try:
             with contextlib.ExitStack() as stack:
                 if runtime.work_dir is None or runtime.work_dir.url != self.work.url:
@@ -73,13 +66,13 @@ class Run:
                     clear = refused and not (self.resumed or is_full_disk(error))
                     raise
                 finally:
-                    for name in sorted(self._work_names(), key=MARK.__eq__) if clear else ():
-                        (self.work / name).remove()
+                    if clear:
+                        self._clear_work()
         finally:
-            if clear and self.store.is_local:
-                for folder in (self.work / "scratch", self.work, self.store):
-                    with contextlib.suppress(OSError):  # It holds a result, or another's claim.
-                        os.rmdir(folder.url)
+            folders = [self.work / "scratch", self.work] + [self.store] * (not existed)
+            for folder in folders if self.store.is_local else ():
+                with contextlib.suppress(OSError):  # Only what is empty goes.
+                    os.rmdir(folder.url)
 
     def publish(self, runtime: Runtime, dataset: Dataset, fields: Mapping[str, Any]) -> None:
         """Write a result aside, and only then move it into the place of any earlier one."""
@@ -95,11 +88,20 @@ class Run:
         for name in (x for x in PARTS if x in present):
             (self.store / name).remove()
         for name in (x for x in reversed(PARTS) if x in written):
-            draft.filesystem.mv((draft / name).url, (self.store / name).url, recursive=True)
+            draft._call("mv", (draft / name).url, (self.store / name).url, recursive=True)
 
-    def _work_names(self) -> list[str]:
-        """All but the claim, which is the runtime's to remove."""
-        return [name for name in self.work.names() if "claim" not in name]
+    def _clear_work(self) -> None:
+        """The claim is the runtime's to remove. The mark goes last: it vouches for the rest."""
+        for name in sorted(set(self.work.names()) - {"claims"}, key=MARK.__eq__):
+            (self.work / name).remove()
+
+    def _work_is_unused(self) -> bool:
+        """Whether it holds at most what a runtime writes before the mark can be."""
+        return all(
+            name in ("claims", "scratch")
+            and all("distcluster-" in x for x in (self.work / name).names())
+            for name in self.work.names()
+        )
 
     def _has_record(self) -> bool:
         try:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import dask
 
 from distcluster.cli.parser import Request
-from distcluster.engine.progress import Lines, Progress
 
 LOOPBACK = "127.0.0.1"
 
@@ -27,15 +26,11 @@ def connected(request: Request) -> Iterator[None]:
     if not (chosen or dask.config.get("scheduler-address", None)):
         yield
         return
-    say = (Progress() if request.quiet else Lines()).note
     with ExitStack() as stack:
         address = request.scheduler
         if request.workers is not None:
             address = stack.enter_context(_local_cluster(request.workers))
-        client = stack.enter_context(_client(address, request.scheduler_file, say))
-        if not client.nthreads():
-            say(f"Waiting for a first worker to join {client.scheduler.address}")
-            client.wait_for_workers(1)
+        stack.enter_context(_client(address, request.scheduler_file))
         yield
 
 
@@ -55,11 +50,11 @@ def _local_cluster(workers: int) -> Any:
     )
 
 
-def _client(address: Any, file: str | None, say: Callable[[str], None]) -> Any:
+def _client(address: Any, file: str | None) -> Any:
     from distributed import Client
 
     if file and not os.path.exists(file):
-        say(f"Waiting for a scheduler to write {file}")
+        logging.getLogger("distcluster").warning("Waiting for a scheduler to write %s.", file)
     try:
         # The configured address would otherwise win over the file.
         with dask.config.set({"scheduler-address": None} if file else {}):

@@ -57,20 +57,11 @@ def _outcome(summary: Summary) -> Lines:
 def _plan(plan: Summary) -> Lines:
     blocks, memory, disk = plan["blocks"], plan["memory"], plan["disk"]
     yield "Method", phrases.method(plan)
-    yield (
-        "Blocks",
-        (
-            f"{blocks['count']:,} of up to {blocks['rows']:,} rows ({format_bytes(blocks['bytes'])})"
-            + (f"; {blocks['tiles']:,} tiles of the affinity" if blocks["tiles"] else "")
-        ),
-    )
-    yield (
-        "Memory",
-        (
-            f"about {format_bytes(memory['estimate'])} in each process, of a limit of "
-            f"{format_bytes(memory['limit'])}"
-        ),
-    )
+    size = f"up to {blocks['rows']:,} rows ({format_bytes(blocks['bytes'])})"
+    tiles = f"; {blocks['tiles']:,} tiles of the affinity" * bool(blocks["tiles"])
+    yield "Blocks", f"{blocks['count']:,} of {size}{tiles}"
+    needed, limit = map(format_bytes, (memory["estimate"], memory["limit"]))
+    yield "Memory", f"about {needed} in each process, of a limit of {limit}"
     parts = ", ".join(f"{name} {format_bytes(size)}" for name, size in disk["parts"].items())
     free = "" if disk["free"] is None else f", of {format_bytes(disk['free'])} free"
     yield "Disk", f"about {format_bytes(disk['estimate'])}{free}: {parts}"

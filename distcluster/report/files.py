@@ -25,28 +25,29 @@ def read_run(path: str | os.PathLike[str]) -> dict[str, Any]:
     raise ValueError(f"{name} {'is not a distcluster run' if names else 'does not exist'}.")
 
 
-def check_page_path(path: str | os.PathLike[str], overwrite: bool, page: bytes = b"") -> None:
-    """Only an earlier report may be replaced, and without `overwrite` only by the same `page`."""
+def check_page_path(
+    path: str | os.PathLike[str], overwrite: bool, stamp: str | None = None
+) -> bool:
+    """Only an earlier report may be replaced. Returns whether the one with `stamp` is there."""
     (folder, file), name = _split(path), redact(os.fspath(path))
     if not name.lower().endswith((".html", ".htm")):
         raise ValueError(f"{name} must end in .html.")
     if folder.is_local and not (os.path.isdir(folder.url) and os.access(folder.url, os.W_OK)):
         raise OSError(f"{name} cannot be written: {folder.url} is no writable folder.")
-    with reaching(name):
-        if not folder.has(file):
-            return
-        old = folder.read(file).tobytes()
-    if SIGNATURE not in old[:1024]:
+    if not folder.has(file):
+        return False
+    head = folder.read(file, 0, 1024).tobytes()
+    if SIGNATURE not in head:
         raise FileExistsError(f"{name} exists and is not an earlier report. Choose another name.")
-    if not overwrite and old != page:
+    same = stamp is not None and stamp.encode() in head
+    if not (overwrite or same):
         raise FileExistsError(f"{name} exists. Replace it with {flag('overwrite', True)}.")
+    return same
 
 
-def write_page(path: str | os.PathLike[str], overwrite: bool, page: bytes) -> None:
-    check_page_path(path, overwrite, page)
+def write_page(path: str | os.PathLike[str], page: str) -> None:
     folder, file = _split(path)
-    with reaching(redact(os.fspath(path))):
-        folder.write(file, [page])
+    folder.write(file, [page.encode(errors="backslashreplace")])
 
 
 def _split(path: str | os.PathLike[str]) -> tuple[Store, str]:

@@ -25,6 +25,7 @@ KEPT_DIMENSIONS = 32
 
 
 class Findings(NamedTuple):
+    labels: Rows
     summary: Summary
     profile: dict[str, Any]
     """The sample's `points` and `labels`, any `edges` among them, and `facts` as JSON text."""
@@ -39,13 +40,16 @@ def examine(
     results: Mapping[str, Rows],
     warnings: Sequence[str] = (),
 ) -> Findings:
-    """Describe a fit. `results` has its labels and, if there are no features, its embedding."""
-    labels, featured = results["labels"], getattr(model, "affinity_", None) != "precomputed"
+    """Describe a fit. `results` has any labels of its own and, without features, its embedding."""
+    labels = results.get("labels") or runtime.materialize(
+        model._output_rows(runtime, dataset, "labels")
+    )
+    featured = getattr(model, "affinity_", None) != "precomputed"
     counted = tally(runtime, dataset, model, labels)
     described = profile.worth_describing(counted.sizes)
     rows = dataset.rows if featured else results["embedding"]
     sample = draw(runtime, rows, labels, counted.sizes, described)
-    points = _reduced(model._preparation(sample.rows) if featured else sample.rows)
+    points = _reduced(_as_seen(model, sample.rows) if featured else sample.rows)
 
     facts: dict[str, Any] = {"clusters": [{} for _ in described]}
     edges = np.empty((0, 2), np.int32)
@@ -62,17 +66,27 @@ def examine(
         "history": list(model.history_),
         "reseeded": model.history_.reseeded,
         "eigenvalues": getattr(model, "eigenvalues_", None),
-        "width": rows.width,
+        "own_axes": featured and rows.width <= 2,
     }
-    if featured and rows.width <= 2 and not model.pca:  # These are drawn in their own units.
-        points, facts["own_axes"] = dense(sample.rows), True
+    if facts["own_axes"]:
+        points = dense(sample.rows).astype(np.float64)
     kept = {"points": points, "labels": sample.labels, "edges": edges}
     summary = summarize(runtime, dataset, model, counted) | summarize_fit(model)
     return Findings(
+        labels,
         {**summary, "warnings": list(dict.fromkeys(warnings))},
         {**kept, "facts": json.dumps(plain(facts))},
         sample.digest if featured else None,
     )
+
+
+def _as_seen(model: Estimator, rows: Block) -> Block:
+    """The rows as the model has them. Only a spherical mixture cares about their units."""
+    rows = model._preparation(rows)
+    if getattr(model, "covariance_type", "spherical") == "spherical" or sp.issparse(rows):
+        return rows
+    spread = rows.std(axis=0, dtype=np.float64)
+    return rows / np.where(spread > 0, spread, 1.0)
 
 
 def _reduced(rows: Block) -> Array:

@@ -15,7 +15,7 @@ AFFINITIES = {
     "rbf": "the exact dense affinity (rbf)",
     "nearest_neighbors": "a graph of nearest neighbours",
     "landmarks": "landmarks",
-    "precomputed": "the given affinity",
+    "precomputed": "the given graph or affinity",
     "function": "a function's affinity",
 }
 
@@ -29,8 +29,25 @@ def number(value: float | None) -> str:
     return f"{value:.4g}" if abs(value) >= 1 else f"{value + 0.0:.3g}"
 
 
+def mean(value: float | None, spread: float | None) -> str:
+    """With the decimals that a column of this spread deserves, so that its means line up."""
+    if value is None or not spread or not 1e-4 < spread < 1e9 or abs(value) >= 1e12:
+        return number(value)
+    return f"{value:z,.{max(0, 1 - math.floor(math.log10(spread)))}f}"
+
+
 def count(n: int, noun: str) -> str:
     return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def percent(share: float) -> str:
+    if 0 < share < 0.001:
+        return "<0.1%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def sentence(text: str) -> str:
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def listed(names: Sequence[str], most: int = NAMES_LISTED) -> str:
@@ -57,13 +74,13 @@ def method(summary: Values) -> str:
     if summary["affinity"]:
         name = f"spectral clustering on {AFFINITIES[summary['affinity']]}"
     elif "covariance_type" in given:
-        name = f"Gaussian mixture with {given['covariance_type']} covariances"
+        name = f"a Gaussian mixture with {given['covariance_type']} covariances"
     else:
         name = "k-means"
     steps = [
-        given["standardize"] and "standardised columns",
-        given["pca"] and count(given["pca"], "principal component"),
-        given.get("metric") == "cosine" and "cosine distance",
+        given["standardize"] and "after standardising",
+        given["pca"] and f"on {count(given['pca'], 'principal component')}",
+        given.get("metric") == "cosine" and "by cosine distance",
     ]
     return ", ".join(filter(None, [name, *steps]))
 

@@ -13,7 +13,7 @@ from distcluster.report.sample import Sample
 from distcluster.report.tally import Tally
 
 LARGEST, SMALLEST = 20, 4
-TRAITS = 4
+TRAITS = 5
 COLUMNS = 10
 TYPICAL_ROWS = 3
 HUBS = 6
@@ -52,11 +52,12 @@ def by_columns(
     explained = sizes[described] @ shifts**2
     table = np.sort(np.argsort(-explained, kind="stable")[:COLUMNS])
 
-    def name(j: int) -> str:
-        return dataset.feature_names[j] if dataset.feature_names else f"column {j}"
+    def column(j: int) -> Facts:
+        name = dataset.feature_names[j] if dataset.feature_names else f"column {j}"
+        return {"name": name, "overall": overall[j], "spread": spread[j]}
 
     def compared(i: int, j: int) -> Facts:
-        return {"name": name(j), "mean": means[i, j], "overall": overall[j], "shift": shifts[i, j]}
+        return {**column(j), "mean": means[i, j], "shift": shifts[i, j]}
 
     clusters, rows = [], sample.rows
     for i, label in enumerate(described):
@@ -64,15 +65,14 @@ def by_columns(
         gaps = points[members] - points[members].sum(axis=0) / max(len(members), 1)
         central = members[np.argsort((gaps**2).sum(axis=1), kind="stable")[:TYPICAL_ROWS]]
         typical = [
-            {"name": row_name(dataset, int(position)), "cells": cells[table]}
+            {"name": row_name(dataset, int(position)), "cells": cells[ranked[i]]}
             for position, cells in zip(sample.positions[central], dense(rows[central]), strict=True)
         ]
         traits = [compared(i, j) for j in ranked[i]]
         clusters.append(
             {"traits": traits, "means": [compared(i, j) for j in table], "typical": typical}
         )
-    columns = [{"name": name(j), "mean": overall[j], "spread": spread[j]} for j in table]
-    return {"clusters": clusters, "columns": columns}
+    return {"clusters": clusters, "columns": [column(j) for j in table]}
 
 
 def by_edges(
