@@ -1,0 +1,95 @@
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.metrics import adjusted_rand_score as ari
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    """Run an example as a script, and return its variables."""
+
+    def run(name, *arguments, run_name="__main__"):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(EXAMPLES / name), run_name=run_name)
+
+    return run
+
+
+@pytest.fixture
+def printed(capsys):
+    """The numbers that were printed straight after a colon."""
+    return lambda: [float(x) for x in re.findall(r": +(-?\d[\d.]*)", capsys.readouterr().out)]
+
+
+def test_every_example_is_run_here():
+    tests = Path(__file__).read_text(encoding="utf-8")
+    assert not [path.name for path in EXAMPLES.glob("*.py") if f'run("{path.name}"' not in tests]
+
+
+def test_digits_are_clustered_better_than_by_k_means(run, printed):
+    assert run("digits.py")["model"].converged_
+    spectral, kmeans = printed()
+    assert spectral > kmeans > 0.7
+
+
+def test_the_papers_table_has_the_nmi_of_exact_eigenvectors(run, data_folder, capsys):
+    run("paper_table.py", data_folder / "real", "--powers", 0, 10, "--seeds", 1)
+    rows = [line.split()[1:4] for line in capsys.readouterr().out.splitlines()[1:]]
+    first, later, exact = np.array(rows, float).T
+    assert exact == pytest.approx([0.650, 0.690, 0.165, 0.419], abs=0.025)  # By SciPy's eigh.
+    assert later.mean() > first.mean()
+
+
+def test_rings_defeat_only_k_means(run, printed):
+    run("rings.py")
+    assert printed() == pytest.approx([1, 0], abs=0.01)
+
+
+def test_the_photographs_sky_is_told_from_its_trees(run, tmp_path):
+    segments = run("photograph.py")["segments"]
+    assert segments.shape == (427, 640)
+    assert not set(segments[:100, 400:].flat) & set(segments[380:, 500:].flat)
+    assert (tmp_path / "segments.png").exists()
+
+
+def test_topics_are_recovered_and_take_a_new_document(run):
+    found = run("topics.py")
+    assert ari(np.arange(3000) % 3, found["model"].labels_) > 0.99
+    assert found["topic"] == found["model"].labels_[0]
+
+
+def test_land_classes_come_back_as_a_map_with_the_cloud_left_out(run):
+    found = run("land_cover.py")
+    classes, clear = found["classes"], np.isfinite(found["values"][..., 0])
+    assert classes.dims == ("y", "x")
+    assert np.array_equal(classes == -1, ~clear)
+    assert ari(found["cover"][clear], classes.values[clear]) > 0.99
+
+
+def test_cell_types_are_recovered(run, printed):
+    run("cells.py")
+    assert printed()[-1] > 0.98
+
+
+def test_communities_are_recovered(run, printed):
+    run("communities.py")
+    assert printed()[-1] > 0.98
+
+
+def test_all_faults_are_caught_with_few_false_alarms(run, printed):
+    run("anomalies.py")
+    caught, false_alarms = printed()
+    assert (caught, false_alarms) == (20, pytest.approx(10, abs=10))
+
+
+def test_the_pipeline_runs_on_a_cluster(run, printed, on_cluster):
+    with on_cluster():
+        run("cluster_pipeline.py", run_name="example")["main"]()
+    assert printed() == [1]
