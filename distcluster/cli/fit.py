@@ -136,19 +136,20 @@ def _identity(runtime: Runtime, dataset: Dataset, rows_digest: str | None = None
         dataset.ids.streams if dataset.ids else None,
         dataset.edges.weights if dataset.edges else None,
     ]
-    local, layout = runtime.on_client(), dataset.layout
+    layout = dataset.layout
     return fingerprint(
         rows_digest or digest(runtime, runtime.share(dataset.rows)),
-        [
-            x
-            and local.run(
-                "fingerprint", fingerprint, x, merge=fingerprint, grid=Grid.of(*x.shape, 1)
-            )
-            for x in others
-        ],
+        [x and digest(runtime.on_client(), _in_standard_blocks(x)) for x in others],
         [dataset.feature_names, dataset.classes, dataset.n_samples],
         layout and [layout.shape, {k: v.values.astype(str) for k, v in layout.coords.items()}],
     )
+
+
+def _in_standard_blocks(rows: Rows) -> Rows:
+    """A parser's own blocks depend on whether its result fitted in memory."""
+    same = rows.map(np.asarray)
+    same.grid = Grid.of(rows.shape[0], 1)
+    return same
 
 
 def _require_same_settings(request: Request, record: Mapping[str, Any], model: Estimator) -> None:

@@ -90,7 +90,7 @@ class Request:
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         super().__init__(
-            formatter_class=partial(argparse.RawDescriptionHelpFormatter, max_help_position=30),  # type: ignore[arg-type]
+            formatter_class=partial(argparse.RawDescriptionHelpFormatter, max_help_position=30),
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,  # A new flag would break scripts that relied on a short form.
             **settings,

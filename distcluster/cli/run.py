@@ -88,7 +88,7 @@ class Run:
         for name in (x for x in PARTS if x in present):
             (self.store / name).remove()
         for name in (x for x in reversed(PARTS) if x in written):
-            draft._call("mv", (draft / name).url, (self.store / name).url, recursive=True)
+            (draft / name).move_to(self.store / name)
 
     def _clear_work(self) -> None:
         """The claim is the runtime's to remove. The mark goes last: it vouches for the rest."""

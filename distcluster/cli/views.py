@@ -69,6 +69,7 @@ def write_map(store: Store, layout: Layout, labels: Rows) -> None:
 
 def _create(store: Store, shape: Any, chunks: Any, dtype: Any, dims: list[str], fill: Any) -> Any:
     import zarr
+    from zarr.codecs import Crc32cCodec, ZstdCodec
 
     return zarr.create_array(
         store.url,
@@ -77,7 +78,7 @@ def _create(store: Store, shape: Any, chunks: Any, dtype: Any, dims: list[str], 
         dtype=dtype,
         fill_value=fill,
         dimension_names=dims,
-        compressors=[zarr.codecs.ZstdCodec(), zarr.codecs.Crc32cCodec()],
+        compressors=[ZstdCodec(), Crc32cCodec()],
         config={"write_empty_chunks": True},
     )
 

@@ -18,7 +18,7 @@ PALETTE = (
     "#a3683f", "#e377b8", "#8fa824", "#5f6b7c", "#d6b117", "#1f4e79",
 )  # fmt: skip
 GOLDEN_TURN = 0.381966
-LABELS_DRAWN = 120
+LABEL_BOX = 20, 13
 
 
 def color(label: int) -> str:
@@ -104,20 +104,30 @@ class Picture(NamedTuple):
 
     @classmethod
     def of(cls, xy: Array, labels: Array, edges: Array, named: list[int], axes: bool) -> Picture:
-        x = Axis.around(xy[:, 0], 62 if axes else 6, 634)
-        y = Axis.around(xy[:, 1], 474 if axes else 514, 6)
+        x = Axis.around(xy[:, 0], 62 if axes else 0, 640)
+        y = Axis.around(xy[:, 1], 474 if axes else 520, 6)
         places = np.column_stack([x(xy[:, 0]), y(xy[:, 1])])
         present, counts = np.unique(labels, return_counts=True)
         members = {int(c): places[labels == c] for c in present[np.argsort(-counts, kind="stable")]}
         dots = {c: "".join(f"M{a:g} {b:g}h0" for a, b in own) for c, own in members.items()}
         lines = "".join("M{:g} {:g} {:g} {:g}".format(*ends.ravel()) for ends in places[edges])
-        names = [
-            (c, *own[((own - np.median(own, axis=0)) ** 2).sum(axis=1).argmin()])
-            for c, own in members.items()
-            if len(members) <= LABELS_DRAWN or c in named
-        ]
+        names = _names(members, named)
         radius = float(np.clip(13 / len(xy) ** 0.22, 2.3, 7))
         return cls(x, y, dots, lines, names, round(radius, 1))
+
+
+def _names(members: dict[int, Array], named: list[int]) -> list[tuple[int, float, float]]:
+    """Put each number on its cluster, or above one that it would hide, unless another is there."""
+    placed: list[tuple[int, float, float]] = []
+    for label in (x for x in named if x in members):
+        own = members[label]
+        x, y = own[((own - np.median(own, axis=0)) ** 2).sum(axis=1).argmin()]
+        near = own[np.hypot(*(own - (x, y)).T) < 2 * LABEL_BOX[1]]
+        if len(near) > 0.75 * len(own):
+            y = round(near[:, 1].min() - LABEL_BOX[1] * 0.8, 1)
+        if all(abs(x - a) > LABEL_BOX[0] or abs(y - b) > LABEL_BOX[1] for _, a, b in placed):
+            placed.append((label, x, y))
+    return placed
 
 
 def size_steps(sizes: Sequence[int]) -> tuple[Axis, str]:

@@ -37,7 +37,8 @@ def flatten(points: Array, labels: Array, linear_if_possible: bool) -> Flat:
         scale=1e-4 * values[0] / len(xy) ** 0.5, size=points.shape
     )
     start = 1e-4 * (xy + noise[:, :2]) / xy[:, 0].std()
-    perplexity = min(30, (len(points) - 1) / 4)
+    # A cluster with fewer rows than the perplexity would shrink to a dot.
+    perplexity = float(np.clip(len(points) / len(np.unique(labels)) / 3, 6, 30))
     tsne = TSNE(perplexity=perplexity, init=start, max_iter=500, angle=0.7, random_state=0)
     return Flat(tsne.fit_transform(centered + noise), None)
 

@@ -21,7 +21,6 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("distcluster.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
     lstrip_blocks=True,
 )
 _TEMPLATES.filters.update(number=phrases.number, count=phrases.count, percent=phrases.percent)
