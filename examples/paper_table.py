@@ -23,8 +23,8 @@ PUBLISHED = {
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", type=Path, metavar="FOLDER")
-parser.add_argument("--powers", type=int, nargs="+", default=[0, 1, 2, 5, 10, 50], metavar="P")
-parser.add_argument("--seeds", type=int, default=5, help="how many random starts to average")
+parser.add_argument("--powers", type=int, nargs="+", default=[0, 1, 2, 5, 10], metavar="P")
+parser.add_argument("--seeds", type=int, default=3, help="how many random starts to average")
 arguments = parser.parse_args()
 
 

@@ -75,3 +75,40 @@ def test_exp_is_right_to_rounding_and_zero_below_its_cut(dtype, lanes):
     _exp(values, lanes, out)
     assert_allclose(out[:-4], np.exp(values[:-4], dtype=np.float64), rtol=2 * np.finfo(dtype).eps)
     assert_array_equal(out[-4:], 0)
+
+
+@njit
+def _rearrange(a, b, out):
+    x, y = simd.load(a, 0), simd.load(b, 0)
+    simd.store(out, 0, simd.shift_in(x, y))
+    simd.store(out, len(a), simd.where_bits(0b10110, x, y))
+    simd.store(out, 2 * len(a), simd.sqrt(x))
+
+
+def test_lanes_are_shifted_chosen_and_rooted_as_in_numpy(dtype, lanes):
+    (a, b), out = np.random.default_rng(0).random((2, lanes), dtype), np.empty((3, lanes), dtype)
+    _rearrange(a, b, out)
+    chosen = np.where(np.isin(np.arange(lanes), [1, 2, 4]), a, b)
+    assert_array_equal(out, [np.append(a[-1], b[:-1]), chosen, np.sqrt(a)])
+
+
+def test_a_square_is_transposed_between_strided_rows(dtype):
+    source, target = np.random.default_rng(0).random((8, 11), dtype), np.zeros((8, 13), dtype)
+    njit(lambda a, b: simd.transpose_8x8(a, 2, 11, b, 1, 13))(source, target)
+    assert_array_equal(target, np.pad(source[:, 2:10].T, ((0, 0), (1, 4))))
+
+
+@njit
+def _short_products(values, pairs, out):
+    for half in range(2):
+        simd.store_shorts(pairs, 8 * half, simd.load(values, 16 * half))
+    sums = simd.add_pair_products(simd.integers(7), pairs, 5, pairs, 0)
+    simd.store(out, 0, simd.to_float(sums))
+
+
+def test_values_round_to_int16_and_multiply_in_pairs():
+    values = np.random.default_rng(0).uniform(-2000, 2000, (16, 2)).astype(np.float32)
+    pairs, out = np.empty(16, np.int32), np.empty(16, np.float32)
+    _short_products(values, pairs, out)
+    assert_array_equal(pairs.view(np.int16), values.round().ravel())
+    assert_array_equal(out, 7 + values.round() @ values[5].round())

@@ -11,6 +11,7 @@ from scipy.sparse.linalg import eigsh
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import normalize
 
 from distcluster import SpectralClustering, SpectralEmbedding
 
@@ -40,7 +41,8 @@ def test_each_operator_gives_the_pairs_of_eigh(blobs, planted, exact_pairs, sine
     assert model.eigengap_ == pytest.approx(values[2] / values[3], rel=0.02)
     found = model.eigenvectors_[:, :3]
     assert_allclose(found.T @ found, np.eye(3), atol=1e-4)
-    assert_allclose(model.embedding_, found, atol=1e-5)
+    scaled = normalize if affinity == "landmarks" else np.asarray  # Its rows lack a density factor.
+    assert_allclose(scaled(model.embedding_), scaled(found), atol=1e-5)
     residuals = np.linalg.norm(A @ found - found * model.eigenvalues_[:3], axis=0)
     assert_allclose(model.residuals_[:3], residuals, rtol=0.1, atol=1e-5)
 

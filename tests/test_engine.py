@@ -1,0 +1,74 @@
+import operator
+import tracemalloc
+
+import dask
+import numpy as np
+import pytest
+import zarr
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from distcluster import GaussianMixture, KMeans, SpectralClustering
+from distcluster.engine.runtime import Runtime
+from distcluster.storage.rows import Grid
+
+
+def run(kernel, blocks, merge, threads=2):
+    with dask.config.set(num_workers=threads), Runtime() as runtime:
+        return runtime.run("test", kernel, Grid(blocks, 1), merge=merge)
+
+
+def blas_threads(_=None):
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("blocks", [1, 2, 7, 64, 101])
+def test_summaries_merge_in_order_along_one_tree_for_any_number_of_threads(blocks):
+    number = operator.attrgetter("number")
+    (tree,) = {run(number, blocks, "({} {})".format, threads) for threads in (1, 2, 3, 8)}
+    assert str(tree).replace("(", "").replace(")", "").split() == list(map(str, range(blocks)))
+
+
+def test_a_task_has_one_blas_thread_and_the_caller_keeps_its_own():
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        assert run(blas_threads, 4, operator.or_) <= {1}
+        assert blas_threads() == before
+
+
+def test_a_kernels_error_reaches_the_caller():
+    with pytest.raises(ZeroDivisionError):
+        run(lambda span: 1 / (span.number - 40), 100, operator.add)
+
+
+@pytest.mark.parametrize(
+    ("model", "n", "d"),
+    [
+        (KMeans(3), 500_000, 24),
+        (GaussianMixture(3), 500_000, 24),
+        (SpectralClustering(3, affinity="landmarks", n_landmarks=50), 500_000, 24),
+        (SpectralClustering(3, affinity="rbf"), 5000, 3),
+    ],
+    ids=["k-means", "mixture", "landmarks", "rbf"],
+)
+def test_a_fit_holds_neither_its_rows_nor_its_affinity(blobs, tmp_path, model, n, d):
+    X = zarr.create_array(
+        tmp_path / "X.zarr", data=blobs(n, d)[0], chunks=(8192, d), compressors=None
+    )
+    model.set_params(memory_limit="16MB", random_state=0).fit(blobs(600, d)[0])  # Compiles.
+    tracemalloc.start()
+    try:
+        model.fit(X)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < (4 * n * n / 2 if d == 3 else X.nbytes) / 2
+
+
+@pytest.mark.parametrize("terminal", ["0", "1"])
+def test_progress_is_bars_on_a_terminal_and_lines_elsewhere(blobs, capsys, monkeypatch, terminal):
+    monkeypatch.setenv("TTY_COMPATIBLE", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    SpectralClustering(3, random_state=0, verbose=1).fit(blobs()[0])
+    out, err = capsys.readouterr()
+    assert all(stage in err for stage in ("affinity", "eigenvectors", "clusters"))
+    assert (out, "\x1b[" in err) == ("", terminal == "1")
