@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import atexit
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from distcluster.cli.failures import guarded
 from distcluster.cli.parser import parse
@@ -13,8 +16,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     request = parse(argv)
 
     def run() -> None:
-        from distcluster.cli.commands import execute
-
+        with _importing() if argv is None else nullcontext():
+            from distcluster.cli.commands import execute
         execute(request)
 
     return guarded(run, request.traceback, resumable=request.fits and not request.dry_run)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Spare a process of our own the collector's sweeps over modules, which are never garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)

@@ -38,15 +38,11 @@ def guarded(run: Callable[[], None], traceback: bool, resumable: bool) -> int:
     return 0
 
 
-def is_full_disk(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in _NO_ROOM
-
-
 def _explain(error: Exception, again: str) -> str:
     from distcluster.readers.files import redact
 
     text = redact(str(error)).strip()
-    if is_full_disk(error):
+    if isinstance(error, OSError) and error.errno in _NO_ROOM:
         return f"The disk is full. Make room on it, or write to a larger one.{again}"
     if isinstance(error, MemoryError):
         return f"Memory ran out. Give a --memory-limit below what is free.{again}"

@@ -18,15 +18,17 @@ from distcluster.cli.scheduler import connected
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters
 from distcluster.estimators.base import Estimator
+from distcluster.estimators.plan import plan
 from distcluster.estimators.saving import model_record, restored, saved_parameters
 from distcluster.readers.dataset import Dataset
 from distcluster.readers.files import locate, reaching
 from distcluster.readers.source import Source, open_dataset, read
 from distcluster.report import report
 from distcluster.report.findings import examine
-from distcluster.report.summary import Summary, step
+from distcluster.report.summary import Summary, step, timings
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import Grid, Rows
+from distcluster.storage.zarr_rows import DamagedStoreError
 
 
 def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
@@ -47,6 +49,7 @@ def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
             _require_same_settings(request, record, model)
             if record["data"] != _identity(runtime, dataset):
                 raise _differs(request, "other data")
+            _require_intact(runtime, record)
             model, status = restored(record["model"]), "already finished"
         else:
             fields = _result(request, runtime, dataset, model, warned)
@@ -97,8 +100,6 @@ def _array(path: Path) -> Any:
 
 
 def _plan(request: Request, model: Estimator, source: Source) -> Summary:
-    from distcluster.estimators.plan import plan
-
     return {"status": "planned", **plan(model, source, request.outputs)}
 
 
@@ -123,7 +124,7 @@ def _result(
         "labels": findings.labels,
         **results,
         "model": model_record(model),
-        "summary": json.dumps(findings.summary),
+        "summary": json.dumps({**findings.summary, "timings": timings(runtime)}),
         "report": findings.profile,
         "data": _identity(runtime, dataset, findings.digest),
     }
@@ -168,6 +169,14 @@ def _require_same_settings(request: Request, record: Mapping[str, Any], model: E
     for name in set(request.outputs) - set(record):
         if name == "embedding" or not request.labels:  # The model alone can export the others.
             raise _differs(request, f"a command without --outputs {name}")
+
+
+def _require_intact(runtime: Runtime, record: Mapping[str, Any]) -> None:
+    try:
+        for rows in (x for x in record.values() if isinstance(x, Rows)):
+            digest(runtime.on_client(), rows)
+    except DamagedStoreError as error:
+        raise ValueError(f"{error} Replace the run with --overwrite.") from None
 
 
 def _differs(request: Request, what: str) -> FileExistsError:

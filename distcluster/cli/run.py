@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from distcluster.cli import flags
-from distcluster.cli.failures import is_full_disk
 from distcluster.cli.views import consolidate, write_ids, write_map
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.dataset import Dataset
@@ -62,8 +61,7 @@ class Run:
                     yield
                     clear = True
                 except (ValueError, OSError) as error:
-                    refused = isinstance(error, ValueError | FileExistsError) or not runtime.timings
-                    clear = refused and not (self.resumed or is_full_disk(error))
+                    clear = not self.resumed and _is_bad_input(error, bool(runtime.timings))
                     raise
                 finally:
                     if clear:
@@ -125,3 +123,9 @@ class Run:
             folder = os.path.dirname(folder)
         if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
             raise PermissionError(f"{self.name} cannot be written: {folder} is no writable folder.")
+
+
+def _is_bad_input(error: Exception, read: bool) -> bool:
+    """Whether the same command is bound to fail again, so that its work is of no use."""
+    unreadable = type(error) is OSError and error.errno is None and not read
+    return unreadable or isinstance(error, ValueError | FileExistsError | FileNotFoundError)

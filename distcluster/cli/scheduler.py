@@ -47,6 +47,8 @@ def _local_cluster(workers: int) -> Any:
         dashboard_address=f"{LOOPBACK}:0",
         scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
+        # Ctrl-C reaches the whole process group, and each worker would print a traceback.
+        preload="import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)",
     )
 
 

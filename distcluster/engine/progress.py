@@ -28,44 +28,62 @@ class Progress:
     def close(self) -> None: ...
 
 
-class Lines(Progress):
+class Timed(Progress):
+    """Follows the current pass. A solver's passes are not known ahead, so it alone has an end."""
+
+    def __init__(self) -> None:
+        self._name, self._done, self._total, self._started = "", 0, 0, time.monotonic()
+
+    def begin_pass(self, name: str, blocks: int) -> None:
+        self._name, self._done, self._total, self._started = name, 0, blocks, time.monotonic()
+
+    def _advanced(self, blocks: int) -> str:
+        self._done += blocks
+        text = f"{self._name}: {self._done}/{self._total} blocks"
+        if (seconds := time.monotonic() - self._started) < 1 or not self._done:
+            return text
+        left = seconds * (self._total / self._done - 1)
+        return f"{text}, about {f'{left:.0f} s' if left < 180 else f'{left / 60:.0f} min'} left"
+
+
+class Lines(Timed):
     """Plain log lines, for a pod or a pipe."""
 
     SECONDS_BETWEEN_LINES = 10
 
     def __init__(self) -> None:
-        self._last = self._started = time.monotonic()
-        self._name, self._done, self._total = "", 0, 0
+        super().__init__()
+        self._last = time.monotonic()
 
     def end_stage(self, name: str, seconds: float) -> None:
         self.note(f"{name}: done in {seconds:.1f} s")
 
-    def begin_pass(self, name: str, blocks: int) -> None:
-        self._name, self._done, self._total, self._started = name, 0, blocks, time.monotonic()
-
     def advance(self, blocks: int) -> None:
-        self._done += blocks
-        if (now := time.monotonic()) - self._last >= self.SECONDS_BETWEEN_LINES:
-            left = (now - self._started) * (self._total / self._done - 1)
-            self.note(f"{self._name}: {self._done}/{self._total} blocks, about {left:.0f} s left")
+        text = self._advanced(blocks)
+        if time.monotonic() - self._last >= self.SECONDS_BETWEEN_LINES:
+            self.note(text)
 
     def note(self, text: str) -> None:
         self._last = time.monotonic()
         print(time.strftime("%H:%M:%S"), printable(text), file=sys.stderr, flush=True)
 
 
-class Bars(Progress):
+class Bars(Timed):
     """A bar for each stage that follows its current pass, for a terminal or a notebook."""
 
     def __init__(self, console: Any) -> None:
         from rich import progress
 
+        super().__init__()
         self._bars = progress.Progress(
             progress.TextColumn("{task.fields[stage]:<13}", style="bold", markup=False),
-            progress.BarColumn(),
-            progress.TimeRemainingColumn(),
+            progress.BarColumn(24),
+            progress.TimeElapsedColumn(),
             progress.TextColumn("{task.description}", markup=False),
             console=console,
+            transient=not console.is_jupyter,
+            redirect_stdout=False,
+            refresh_per_second=5,
         )
         self._open: list[Any] = []
         self._bars.start()
@@ -74,15 +92,17 @@ class Bars(Progress):
         self._open.append(self._bars.add_task("", total=None, stage=name))
 
     def end_stage(self, name: str, seconds: float) -> None:
-        self._bars.update(self._open.pop(), total=1, completed=1, description=f"{seconds:.1f} s")
+        self._bars.update(self._open.pop(), total=1, completed=1, description="")
 
     def begin_pass(self, name: str, blocks: int) -> None:
-        if self._open:  # Not `reset`, which redraws at once: a pass may last a millisecond.
-            self._bars.update(self._open[-1], total=blocks + 1e-9, completed=0, description=name)
+        super().begin_pass(name, blocks)
+        self.advance(0)
 
     def advance(self, blocks: int) -> None:
-        if self._open:
-            self._bars.advance(self._open[-1], blocks)
+        text = self._advanced(blocks)
+        if self._open:  # A bar that reached its total would stop its clock before the stage ends.
+            total, done = self._total + 1e-9, min(self._done, self._total)
+            self._bars.update(self._open[-1], total=total, completed=done, description=text)
 
     def note(self, text: str) -> None:
         self._bars.console.print(printable(text), markup=False, highlight=False, emoji=False)

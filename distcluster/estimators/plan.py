@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from numbers import Number
 from typing import Any
 
 from dask.utils import format_bytes
@@ -14,7 +15,7 @@ from distcluster.engine.memory import LIBRARIES
 from distcluster.engine.runtime import TASK_BYTES, Runtime
 from distcluster.estimators.base import Estimator
 from distcluster.estimators.inputs import require_enough, require_rows
-from distcluster.estimators.spectral_base import Spectral
+from distcluster.estimators.saving import OF_THE_RUN
 from distcluster.readers.dataset import Dataset
 from distcluster.readers.source import open_dataset
 from distcluster.storage.rows import size_of
@@ -31,8 +32,9 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
     """Open the input, and return plain values. Nothing is written to the model's `work_dir`."""
     with Runtime(None, model.memory_limit) as runtime:
         dataset = open_dataset(X, runtime)
-        rows, n, k = dataset.rows, dataset.n_samples, _most_clusters(model)
-        affinity = model._choose_affinity(dataset) if isinstance(model, Spectral) else None
+        rows, n, k = dataset.rows, dataset.n_samples, _asked(model)
+        k = min(model.max_clusters, n) if k == "auto" else k
+        affinity = model._choose_affinity(dataset) if hasattr(model, "affinity") else None
         if not affinity:
             require_rows(dataset)
         require_enough(n, "k", k)
@@ -61,13 +63,7 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
         warnings.append(f"That is more memory than the limit. Allow {format_bytes(memory)}.")
     return {
         "input": dataset.description,
-        "estimator": type(model).__name__,
-        "affinity": affinity,
-        "parameters": {
-            name: value
-            for name, value in model.get_params().items()
-            if isinstance(value, str | float | int | None) and name != "work_dir"
-        },
+        **described(model, affinity),
         "blocks": {
             "count": len(rows.grid),
             "rows": rows.grid.step,
@@ -85,9 +81,18 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
     }
 
 
-def _most_clusters(model: Estimator) -> int:
-    k = getattr(model, "n_clusters", None) or model.n_components
-    return int(model.max_clusters if k == "auto" else k)
+def described(model: Estimator, affinity: str | None) -> dict[str, Any]:
+    """The method and its parameters as plain values, without those that only say how it runs."""
+    parameters = {
+        name: value if isinstance(value, str | Number | None) else f"({type(value).__name__})"
+        for name, value in model.get_params().items()
+        if name not in OF_THE_RUN
+    }
+    return {"estimator": type(model).__name__, "affinity": affinity, "parameters": parameters}
+
+
+def _asked(model: Estimator) -> Any:
+    return getattr(model, "n_clusters", None) or model.n_components
 
 
 def _is_dense(dataset: Dataset, affinity: str | None) -> bool:
@@ -119,6 +124,4 @@ def _model_bytes(model: Estimator, k: int, d: int) -> int:
     """The copies of the centres or covariances that the client and a task hold at once."""
     d = model.pca or d
     kind = getattr(model, "covariance_type", "")
-    return (
-        0 if isinstance(model, Spectral) else 96 * d * {"full": k * d, "tied": d + k}.get(kind, k)
-    )
+    return 0 if hasattr(model, "affinity") else 96 * d * {"full": k * d, "tied": d + k}.get(kind, k)

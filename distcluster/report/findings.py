@@ -92,6 +92,8 @@ def _as_seen(model: Estimator, rows: Block) -> Block:
 def _reduced(rows: Block) -> Array:
     """At most a few dimensions in which the rows lie much as they did."""
     rows = rows.astype(np.float64)
+    if sp.issparse(rows):
+        rows = rows[:, np.union1d(rows.indices, [0])]
     if rows.shape[1] <= KEPT_DIMENSIONS:
         return dense(rows)
     centered = rows if sp.issparse(rows) else rows - rows.mean(axis=0)

@@ -88,9 +88,9 @@ def method(summary: Values) -> str:
 def choice(summary: Values) -> str | None:
     if not (found := summary.get("selection")):
         return None
-    tried = f"of {min(found['candidates'])} to {max(found['candidates'])}"
-    verdict = "stands out" if found["clear"] else "is the best, but no k stands out"
-    return f"by {found['criterion']}, k = {found['chosen']} {tried} {verdict}"
+    tried = f"{min(found['candidates'])} to {max(found['candidates'])}"
+    verdict = "stands out" if found["clear"] else "is the best, but none stands out"
+    return f"among {tried}, by {found['criterion']}, k = {found['chosen']} {verdict}"
 
 
 def spread(sizes: Sequence[int]) -> str:
@@ -100,7 +100,9 @@ def spread(sizes: Sequence[int]) -> str:
 def convergence(summary: Values) -> str | None:
     if "converged" not in summary:
         return None
-    steps = count(summary["n_iter"], "product" if summary["affinity"] else "iteration")
+    steps = count(summary["n_iter"], "iteration")
+    if summary["affinity"]:
+        steps = f"{count(summary['n_passes'], 'product')} with the affinity"
     state = f"converged in {steps}" if summary["converged"] else f"not converged after {steps}"
     names = {"inertia": "inertia", "log_likelihood": "mean log-likelihood", "eigengap": "eigengap"}
     found = [f"{name} {summary[x]:,.7g}" for x, name in names.items() if summary.get(x) is not None]

@@ -22,9 +22,13 @@ EDGES_DRAWN = 6000
 Facts = dict[str, Any]
 
 
+def _largest(values: Array, count: int) -> Array:
+    return np.argsort(-values, kind="stable")[:count]
+
+
 def worth_describing(sizes: Array) -> Array:
     """Every cluster that has rows or, of many, the largest and a few of the smallest."""
-    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    order = _largest(sizes, int(np.count_nonzero(sizes)))
     if len(order) <= LARGEST + SMALLEST:
         return order
     return np.concatenate([order[:LARGEST], order[-SMALLEST:]])
@@ -46,31 +50,38 @@ def by_columns(
 ) -> Facts:
     """Compare each cluster's means with those of all rows, in standard deviations."""
     overall, spread = sample.columns.mean, np.sqrt(sample.columns.variance)
-    means = sample.sums / sizes[described, None]
-    shifts = (means - overall) / np.where(spread > 1e-12 * abs(overall), spread, np.inf)
-    ranked = np.argsort(-abs(shifts), axis=1, kind="stable")[:, :TRAITS]
-    explained = sizes[described] @ shifts**2
-    table = np.sort(np.argsort(-explained, kind="stable")[:COLUMNS])
+    unit = np.where(spread > 1e-12 * abs(overall), spread, np.inf)
+
+    def means_of(i: int) -> Array:  # One at a time, since sparse rows may be very wide.
+        return np.asarray(dense(sample.sums[i : i + 1])[0] / sizes[described[i]])
+
+    explained = np.zeros(len(unit))
+    for i, label in enumerate(described):
+        explained += sizes[label] * ((means_of(i) - overall) / unit) ** 2
+    table = np.sort(_largest(explained, COLUMNS))
 
     def column(j: int) -> Facts:
         name = dataset.feature_names[j] if dataset.feature_names else f"column {j}"
         return {"name": name, "overall": overall[j], "spread": spread[j]}
 
-    def compared(i: int, j: int) -> Facts:
-        return {**column(j), "mean": means[i, j], "shift": shifts[i, j]}
+    def compared(means: Array, j: int) -> Facts:
+        return {**column(j), "mean": means[j], "shift": (means[j] - overall[j]) / unit[j]}
 
     clusters, rows = [], sample.rows
     for i, label in enumerate(described):
-        members = np.flatnonzero(sample.labels == label)
+        means, members = means_of(i), np.flatnonzero(sample.labels == label)
+        traits = _largest(abs(means - overall) / unit, TRAITS)
         gaps = points[members] - points[members].sum(axis=0) / max(len(members), 1)
-        central = members[np.argsort((gaps**2).sum(axis=1), kind="stable")[:TYPICAL_ROWS]]
-        typical = [
-            {"name": row_name(dataset, int(position)), "cells": cells[ranked[i]]}
-            for position, cells in zip(sample.positions[central], dense(rows[central]), strict=True)
-        ]
-        traits = [compared(i, j) for j in ranked[i]]
+        central = members[_largest(-(gaps**2).sum(axis=1), TYPICAL_ROWS)]
+        typical = zip(sample.positions[central].tolist(), dense(rows[central]), strict=True)
         clusters.append(
-            {"traits": traits, "means": [compared(i, j) for j in table], "typical": typical}
+            {
+                "traits": [compared(means, j) for j in traits],
+                "means": [compared(means, j) for j in table],
+                "typical": [
+                    {"name": row_name(dataset, x), "cells": row[traits]} for x, row in typical
+                ],
+            }
         )
     return {"clusters": clusters, "columns": [column(j) for j in table]}
 
@@ -80,22 +91,21 @@ def by_edges(
 ) -> tuple[Facts, Array]:
     """Count the edges that stay inside each cluster, and return some among the sample's nodes."""
     degrees, inside = np.zeros(len(labels), np.int64), np.zeros(labels.max() + 1)
-    slots = np.full(len(labels), -1, np.int32)
-    slots[sample.positions] = np.arange(len(sample.positions))
-    drawn = np.empty((0, 2), np.int32)
+    spare = len(sample.positions)  # The slot of every node that is not in the sample.
+    slots, joined = np.full(len(labels), spare, np.int32), np.zeros((spare + 1, spare + 1), bool)
+    slots[sample.positions] = np.arange(spare)
     for span in edges.pairs.grid:
         pairs = edges.pairs.block(span)
         pairs = pairs[pairs[:, 0] != pairs[:, 1]]
         np.add.at(degrees, pairs.ravel(), 1)
         left, right = labels[pairs].T
         inside += 2 * np.bincount(left[left == right], minlength=len(inside))
-        among = np.sort(slots[pairs], axis=1)
-        if len(among := among[among[:, 0] >= 0]):
-            drawn = np.unique(np.concatenate([drawn, among]), axis=0)
+        joined[*slots[pairs].T] = True
+    drawn = np.argwhere(np.triu(joined | joined.T)[:spare, :spare])
     clusters = []
     for label in described:
         members = np.flatnonzero(labels == label)
-        hubs = members[np.argsort(-degrees[members], kind="stable")[:HUBS]]
+        hubs = members[_largest(degrees[members], HUBS)]
         ends = degrees[members].sum()
         clusters.append(
             {
@@ -110,7 +120,7 @@ def by_edges(
 def by_classes(classes: list[str], counted: Tally, described: Array) -> Facts:
     """The described clusters' part of the contingency table, arranged to have a heavy diagonal."""
     table = counted.table[described].toarray()
-    common = np.argsort(-table.sum(axis=0), kind="stable")[:CLASSES]
+    common = _largest(table.sum(axis=0), CLASSES)
     common = common[table[:, common].any(axis=0)]
     common = common[np.argsort(table[:, common].argmax(axis=0), kind="stable")]
     return {

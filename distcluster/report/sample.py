@@ -12,7 +12,6 @@ from distcluster.algorithms.preparation import widen
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.columns import Columns
-from distcluster.kernels.frame import dense
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import BLOCK_VALUES, Rows, Span, stack
 
@@ -29,7 +28,7 @@ class Sample:
     labels: Array  # (s,)
     parts: list[Block]
     columns: Columns
-    sums: Array  # (described, d)
+    sums: Block  # (described, d), sparse if the rows are
     digest: str
     """The same as `survey.digest` of the rows, which saves a pass for that alone."""
 
@@ -73,5 +72,7 @@ def _draw(
     complete = block if labels.min() >= 0 else block[np.flatnonzero(labels >= 0)]
     zeros = np.zeros(block.shape[1])
     columns = Columns.of(complete, None) if complete.shape[0] else Columns(0.0, zeros, zeros)
-    sums = dense((members @ block)[:count])
-    return Sample(span.start + chosen, labels[chosen], [block[chosen]], columns, sums, digest)
+    sums = (members.tocsr() if sp.issparse(block) else members) @ block
+    return Sample(
+        span.start + chosen, labels[chosen], [block[chosen]], columns, sums[:count], digest
+    )

@@ -13,7 +13,7 @@ import numpy as np
 from distcluster import __version__
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators.base import Estimator
-from distcluster.estimators.saving import OF_THE_RUN
+from distcluster.estimators.plan import described
 from distcluster.readers.dataset import Dataset
 from distcluster.report.tally import Tally
 
@@ -32,25 +32,22 @@ def step(runtime: Runtime, name: str) -> Iterator[None]:
     runtime.progress.end_stage(name, runtime.timings[name])
 
 
+def timings(runtime: Runtime) -> dict[str, float]:
+    return {name: round(seconds, 3) for name, seconds in runtime.timings.items()}
+
+
 def summarize(runtime: Runtime, dataset: Dataset, model: Estimator, counted: Tally) -> Summary:
     """What holds for any rows that a model has labelled."""
-    parameters = {
-        name: value if isinstance(value, str | float | int | None) else f"({type(value).__name__})"
-        for name, value in model.get_params().items()
-        if name not in OF_THE_RUN
-    }
     summary = {
         "version": __version__,
         "input": dataset.description,
-        "estimator": type(model).__name__,
-        "affinity": getattr(model, "affinity_", None),
-        "parameters": parameters,
+        **described(model, getattr(model, "affinity_", None)),
         "seed": model.seed_,
         "n_clusters": len(counted.sizes),
         "sizes": counted.sizes,
         "skipped": dataset.n_samples - counted.sizes.sum(),
         "scores": counted.scores(),
-        "timings": {name: round(seconds, 3) for name, seconds in runtime.timings.items()},
+        "timings": timings(runtime),
     }
     return dict(plain(summary))
 

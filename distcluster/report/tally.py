@@ -59,8 +59,7 @@ def _entropy(counts: Array) -> float:
 
 
 def cluster_count(model: Estimator) -> int:
-    name = "n_clusters" if hasattr(model, "n_clusters") else "n_components"
-    return int(getattr(model, f"{name}_", getattr(model, name)))
+    return int(model.n_clusters_ if hasattr(model, "n_clusters") else model.n_components_)
 
 
 def tally(runtime: Runtime, dataset: Dataset, model: Estimator, labels: Rows) -> Tally:

@@ -116,9 +116,10 @@ def test_overwrite_keeps_the_old_result_until_the_new_is_ready(stopped, summary_
     assert set(os.listdir("run.zarr")) == {"labels", "model", "report", "zarr.json", "mine.txt"}
 
 
-def test_a_damaged_record_is_reported_and_can_be_replaced(summary_of, refusal, table):
+@pytest.mark.parametrize("part", ["zarr.json", "labels/c.0"])
+def test_a_damaged_run_is_reported_and_can_be_replaced(summary_of, refusal, table, part):
     summary_of(LINE)
-    os.truncate("run.zarr/zarr.json", 300)
+    os.truncate(f"run.zarr/{part}", 300)
     assert "--overwrite" in refusal(LINE)
     assert summary_of(f"{LINE} --overwrite")["sizes"] == [40, 40, 40]
 
