@@ -16,11 +16,22 @@ from benchmarks.inputs import Points, Public
 PAPER_PASSES = {"satimage": 12, "segment": 16, "vehicle": 12, "vowel": 12}
 LETTER = {"affinity": "rbf", "gamma": 0.03}
 LARGE = Blobs(d=16, k=10)
+COLUMNS = 48  # As in the default fit with this k.
 
 
 def one_product(work_dir: Path, X: np.ndarray) -> None:
     """Multiply a tall block by the affinity of `X` that an earlier fit left in `work_dir`."""
-    raise NotImplementedError("one product with a stored affinity")
+    from distcluster.algorithms import tall
+    from distcluster.algorithms.dense import DenseOperator
+    from distcluster.algorithms.tiles import StoredTiles, tile_grid
+    from distcluster.engine.runtime import Runtime
+    from distcluster.storage.record import read_record
+    from distcluster.storage.store import Store
+
+    stored = read_record(Store(next(work_dir.glob("affinity-*"))))
+    operator = DenseOperator(StoredTiles(tile_grid(len(X)), stored["packed"]), stored["degrees"])
+    with Runtime() as runtime:
+        operator.multiply(runtime, tall.gaussian(runtime, operator.grid, COLUMNS, np.float64, 0))
 
 
 def on_disk(**parameters: object) -> Contender:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +17,6 @@ from distcluster.algorithms.coreset import (
     draw_distinct,
     grow,
     in_memory,
-    nearest,
     weights_of,
 )
 from distcluster.algorithms.em import Data
@@ -30,18 +29,18 @@ from distcluster.algorithms.neighbors import (
     build_index,
     spread_centers,
 )
-from distcluster.algorithms.sparse import Entries, assemble, sparse_grid
+from distcluster.algorithms.sparse import Entries, assemble, row_sums, sparse_grid
 from distcluster.arrays import Array, Block, Sparse
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import take
-from distcluster.kernels.centers import Centers
-from distcluster.storage.rows import Grid, MemoryRows, Rows, Span
+from distcluster.storage.rows import Grid, MemoryRows, Rows, Span, stack
 from distcluster.storage.stage import Stage
 
 SHARPNESS = 6.0
 LEAST_WEIGHT = 1e-4  # Keeps an outlier tied to its neighbours, so that it takes their label.
 SCALE_NEIGHBOR = 7
 SAMPLE_PER_LANDMARK = 30
+FAR = 2.5  # Times the distance to its landmarks that 98% of the rows are within.
 FAR_LANDMARKS = 256
 LANDMARK_CELL_ROWS = 48
 
@@ -124,6 +123,7 @@ def _renumber(first_row: Rows, n: int, block: Sparse, firsts: Array) -> Sparse:
 class ScaledPoints:
     index: dict[str, Any]
     first_row: Array
+    of_row: Array
     rates: Array
     """(n,) one over each row's local scale."""
 
@@ -132,7 +132,7 @@ def scaled_points(runtime: Runtime, points: Rows, local: bool, _: Stage) -> Scal
     """Index the rows of a dense affinity exactly, for their scales and for placing new rows."""
     index, nodes = build_index(runtime, points, SCALE_NEIGHBOR, 0)
     rates = _local_rates(runtime, index, nodes) if local else np.ones(points.shape[0])
-    return ScaledPoints(index.state(), nodes.first_row, rates)
+    return ScaledPoints(index.state(), nodes.first_row, nodes.of_row, rates)
 
 
 def _local_rates(runtime: Runtime, index: Index, nodes: Nodes) -> Array:
@@ -178,57 +178,58 @@ def landmarks(runtime: Runtime, points: Rows, count: int, _: Stage) -> Landmarks
         0,
     )
     drawn = in_memory(drawn.rows.whole(), weights_of(drawn), count)
-    marks = MemoryRows(_choose_landmarks(local, drawn, count))
-    index = build_index(local, marks, ATTACHED, n, LANDMARK_CELL_ROWS)[0]
-    index = Index(MemoryRows(index.points.whole()), index.centers, index.edges, index.reach)
-
-    attached = local.run("sample", partial(_attach, index), drawn.rows, merge=operator.add)
-    shares, scales = zip(*attached, strict=True)
-    typical = float(np.median(np.concatenate(scales))) + 1e-15
+    marks = _choose_landmarks(local, drawn, count)
+    index, shares, scales = _tie(local, drawn, marks, n)
+    usual = np.quantile(scales, 0.98, weights=weights_of(drawn), method="inverted_cdf")
+    if len(far := np.flatnonzero(scales > FAR * usual)):
+        # A small, far-off cluster needs several landmarks, or its rows would lean on others'.
+        rows = in_memory(drawn.rows.whole()[far], np.ones(len(far)), FAR_LANDMARKS)
+        extra = grow(local, rows, min(FAR_LANDMARKS, len(far)), np.random.default_rng(0))[0]
+        index, shares, scales = _tie(local, drawn, stack([marks, _like(points, extra)]), n)
+    typical = float(np.median(scales)) + 1e-15
 
     grid = Grid(n, min(points.grid.step, 2**16))
     factor = runtime.stored(grid, index.points.shape[:1], np.float32, "factor", sparse=True)
     runtime.require_disk(
         factor.store, 44 * n, f"The landmark factor of {n:,} rows", "Set work_dir."
     )
-    kernel = partial(_factor, index, typical)
-    gram, masses = runtime.run("landmarks", kernel, points, into=[factor], merge=_add_both)
+    runtime.run("landmarks", partial(_factor, index, typical), points, into=[factor])
     factor.publish()
-    return Landmarks(
-        index.state(), factor, gram, masses, sp.vstack(shares, format="csr"), weights_of(drawn)
-    )
+    gram, masses = runtime.run("landmark graph", _gram, factor, merge=_add_both)
+    return Landmarks(index.state(), factor, gram, masses, shares, weights_of(drawn))
 
 
 def _choose_landmarks(runtime: Runtime, drawn: Data, count: int) -> Block:
     if drawn.rows.sparse and count * drawn.rows.width > MAX_VALUES:  # Means would be dense.
         return drawn.rows.whole()[draw_distinct(weights_of(drawn), count, np.random.default_rng(0))]
-    centers = _with_far_rows(runtime, drawn, spread_centers(runtime, drawn, count)).astype(
-        np.float32
+    return _like(drawn.rows, spread_centers(runtime, drawn, count))
+
+
+def _like(rows: Rows, points: Array) -> Block:
+    return sp.csr_array(points, dtype=np.float32) if rows.sparse else points.astype(np.float32)
+
+
+def _tie(runtime: Runtime, drawn: Data, marks: Block, queries: int) -> tuple[Index, Sparse, Array]:
+    """Index the landmarks, and attach the sample to them."""
+    index = build_index(runtime, MemoryRows(marks), ATTACHED, queries, LANDMARK_CELL_ROWS)[0]
+    index = replace(index, points=MemoryRows(index.points.whole()))
+    grid = Grid(drawn.rows.shape[0], 2**14)
+    attached = runtime.run(
+        "sample", lambda x: [attach(index, x)], drawn.rows, merge=operator.add, grid=grid
     )
-    return sp.csr_array(centers) if drawn.rows.sparse else centers
+    shares, scales = map(stack, zip(*attached, strict=True))
+    return index, shares, scales
 
 
-def _with_far_rows(runtime: Runtime, drawn: Data, centers: Array) -> Array:
-    """Add landmarks among sampled rows that are far from all, so a small cluster has several."""
-    _, squares = nearest(runtime, drawn.rows, Centers(centers))
-    usual = np.quantile(squares, 0.98, weights=weights_of(drawn), method="inverted_cdf")
-    if not len(far := np.flatnonzero(squares > 4 * usual)):
-        return centers
-    rows = in_memory(drawn.rows.whole()[far], np.ones(len(far)), FAR_LANDMARKS)
-    extra, _ = grow(runtime, rows, min(FAR_LANDMARKS, len(far)), np.random.default_rng(0))
-    return np.concatenate([centers, extra])
-
-
-def _attach(index: Index, block: Block) -> list[tuple[Sparse, Array]]:
-    return [attach(index, block)]
-
-
-def _factor(index: Index, typical: float, block: Block) -> tuple[Sparse, tuple[Sparse, Array]]:
+def _factor(index: Index, typical: float, block: Block) -> Sparse:
     shares, scales = attach(index, block)
-    masses = np.bincount(shares.indices, shares.data, shares.shape[1])
     shares.data *= np.repeat(density_factors(scales, typical), shares.indptr[1])
-    wide = shares.astype(np.float64)
-    return shares, (wide.T.tocsr() @ wide, masses)
+    return shares
+
+
+def _gram(block: Sparse) -> tuple[Sparse, Array]:
+    block = block.astype(np.float64)
+    return block.T.tocsr() @ block, block.T @ (1 / row_sums(block))
 
 
 def _add_both(left: tuple[Sparse, Array], right: tuple[Sparse, Array]) -> tuple[Sparse, Array]:

@@ -20,6 +20,7 @@ from distcluster.kernels.centers import Centers
 from distcluster.storage.stage import Stage
 
 MAX_ITER = 100
+AGREEING = 3
 LEAST_GAIN = 1e-5
 GMM_RIDGE = 0.01  # Of the mean variance within clusters. An embedding's are nearly flat.
 
@@ -38,15 +39,17 @@ def assign(
 
     def build(_: Stage) -> Assignment:
         # A row of zeros has no place in the embedding, and must not draw a centre to itself.
-        placed = data.rows.map(_if_placed, *data.inputs[1:], tail=(), dtype=np.float64)
+        placed = data.rows.map(_if_placed, *filter(None, [data.weights]), tail=(), dtype=np.float64)
         weighted = Data(data.rows, runtime.materialize(placed))
         if not (seen := survey(runtime, *weighted)).columns.weight:
-            raise ValueError("No row has any affinity to another, so there is nothing to cluster.")
+            return Assignment({"centers": np.zeros((1, data.rows.width))})
         core = weighted
         if promoted:
             kept = data.rows.map(partial(_if_core, promoted), placed, tail=(), dtype=np.float64)
             core = Data(data.rows, kept)
-        points = seeds(runtime, core, seen.columns.weight, k - promoted, restarts, False, seed)[0]
+        points = seeds(
+            runtime, core, seen.columns.weight, k - promoted, restarts, False, seed, AGREEING
+        )[0]
         if promoted:
             points = block_diag(points[:, :-promoted], np.eye(promoted))
         found = kmeans(runtime, weighted, [Lloyd(Centers(points), least_gain=LEAST_GAIN)], MAX_ITER)

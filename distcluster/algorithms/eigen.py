@@ -45,7 +45,7 @@ class Goal:
     rough: int
     """This many must be roughly right."""
     tol: float
-    max_products: int
+    max_steps: int
     give_up_within: float = -1.0
     """Stop if the k-th value comes this near to 1."""
 
@@ -118,10 +118,10 @@ def solve(
     runtime: Runtime, operator: Operator, goal: Goal, start: Rows, stage: Stage | None = None
 ) -> Spectrum:
     """Improve the columns of `start` (n, m) until they meet the goal."""
-    m, history = start.width, []
+    m, history, products = start.width, [], 1
     basis, previous = _Basis(), np.empty((0, m))
     if state := stage and stage.restore():
-        history, previous = state.pop("history"), state.pop("previous")
+        history, previous, products = (state.pop(x) for x in ("history", "previous", "products"))
         for side in ("columns", "images"):
             state[side] = [runtime.materialize(part) for part in state[side].values()]
         basis = _Basis(**state)
@@ -132,25 +132,27 @@ def solve(
         values, coefficients = basis.ritz()
         values, ritz = values[:m], coefficients[:, :m]
         if len(basis.columns) >= operator.basis_blocks:
-            kept = _restart(
-                basis.gram, coefficients, previous, m * max(1, operator.basis_blocks // 3)
-            )
-            basis.shrink(runtime, kept, m)
+            keep = m * max(1, operator.basis_blocks // 3)
+            basis.shrink(runtime, kept := _restart(basis.gram, coefficients, previous, keep), m)
             ritz = np.eye(kept.shape[1], m)
         directions, residuals = _residuals(runtime, basis, ritz, values)
-        history.append(goal.error(values, residuals, operator.noise))
-        converged = goal.met(values, residuals, operator.noise)
-        hopeless = len(history) >= goal.max_products or 1 - values[goal.k - 1] < goal.give_up_within
-        if converged or hopeless:
+        harm = residuals
+        hopeless = (
+            len(history) + 1 >= goal.max_steps or 1 - values[goal.k - 1] < goal.give_up_within
+        )
+        if not (hopeless or goal.met(values, harm, operator.noise)):
+            directions, spent, sharper = operator.expand(runtime, directions, values, goal.rough)
+            harm, products = np.minimum(harm, sharper), products + spent
+        history.append(goal.error(values, harm, operator.noise))
+        if (converged := goal.met(values, harm, operator.noise)) or hopeless:
             vectors = tall.combine(runtime, basis.columns, ritz, "vectors")
-            return Spectrum(values, vectors, residuals, history, converged, len(history))
-        directions = operator.precondition(runtime, directions, values[: goal.rough + 1])
+            return Spectrum(values, vectors, residuals, history, converged, products)
         basis.extend(runtime, operator, directions)
-        previous = ritz
+        previous, products = ritz, products + 1
+        del directions
         if stage:
-            stage.checkpoint(
-                len(history), {**basis.state(), "history": history, "previous": previous}
-            )
+            progress = {"history": history, "previous": previous, "products": products}
+            stage.checkpoint(len(history), {**basis.state(), **progress})
 
 
 def _restart(gram: Array, coefficients: Array, previous: Array, keep: int) -> Array:

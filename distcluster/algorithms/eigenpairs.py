@@ -12,7 +12,7 @@ from distcluster.algorithms.dense import inverse_root
 from distcluster.algorithms.eigen import Goal, Spectrum, solve, solve_directly
 from distcluster.algorithms.graph import Graph, SparseOperator, normalized, runtime_for
 from distcluster.algorithms.multigrid import MultigridOperator
-from distcluster.algorithms.operator import Operator
+from distcluster.algorithms.operator import Negated, Operator
 from distcluster.algorithms.power import MAX_POWER, power_bound, power_method
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
@@ -20,6 +20,8 @@ from distcluster.storage.stage import Stage
 
 CROWDED = 0.1  # With 1 - λ below this, products alone converge too slowly.
 DIRECT_ROWS = 256
+
+Accelerated = Callable[[Goal, Stage | None], Spectrum]
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,13 @@ class Solver:
             first = None
             if not thin:
                 first = self._uncrowded(runtime, plain(np.float32), goal, width)
-                if 1 - first.values[goal.k - 1] >= CROWDED or first.products >= goal.max_products:
+                if 1 - first.values[goal.k - 1] >= CROWDED or len(first.history) >= goal.max_steps:
                     return first
-                goal = replace(goal, max_products=goal.max_products - first.products)
+                goal = replace(goal, max_steps=goal.max_steps - len(first.history))
             operator = MultigridOperator(runtime, plain().matrix, np.sqrt(degrees), width)
             if first is None:
-                return self._from_random(runtime, operator, goal, width, stage)
+                noise = tall.gaussian(runtime, operator.grid, width, np.float32, self.seed)
+                return solve(runtime, operator, goal, operator.smoothed(runtime, noise), stage)
             start = first.vectors.map(np.float64, dtype=np.float64)
             last = solve(runtime, operator, goal, start, stage)
             return replace(
@@ -93,33 +96,40 @@ class Solver:
         runtime: Runtime,
         facts: object,
         operator: Callable[[], Operator],
-        accelerated: Callable[[Goal, Stage | None], Spectrum],
+        accelerated: Accelerated,
     ) -> Spectrum:
         def build(stage: Stage) -> Spectrum:
             if not self.power:
                 return accelerated(self.goal, stage)
             matrix, k, p, products = operator(), self.goal.k, self.p, 0
             if p is None:
-                estimate = accelerated(replace(self.goal, rough=min(k + 1, matrix.grid.n)), None)
-                p, products = (
-                    self._bound(matrix.grid.n, eigengap(estimate.values, k)),
-                    estimate.products,
-                )
+                p, products = self._bound(runtime, matrix, accelerated)
             found = power_method(runtime, matrix, k, p, self.seed, stage)
             return replace(found, products=found.products + products)
 
         settings = {**vars(self), "goal": vars(self.goal)}
         return runtime.stage("eigenvectors", (settings, facts), Spectrum, build)
 
-    def _bound(self, n: int, gamma: float) -> int:
-        p = power_bound(n, self.goal.k, gamma, self.epsilon, self.delta)
+    def _bound(
+        self, runtime: Runtime, matrix: Operator, accelerated: Accelerated
+    ) -> tuple[int, int]:
+        """Return the paper's p, and the products spent on finding it."""
+        n, k = matrix.grid.n, self.goal.k
+        goal = replace(self.goal, rough=min(k + 1, n))
+        top = accelerated(goal, None)
+        # The power method goes by magnitude, so the most negative eigenvalues count too.
+        rough = replace(goal, k=1, tol=0.1, rough=1, max_steps=min(goal.max_steps, 8))
+        bottom = self._from_random(runtime, Negated(matrix), rough, _whole_vectors(k + 8), None)
+        ends = np.concatenate([top.values[top.values > 0], bottom.values[bottom.values > 0]])
+        gamma = eigengap(np.append(-np.sort(-ends), np.zeros(k + 1)), k)
+        p = power_bound(n, k, gamma, self.epsilon, self.delta)
         if p > MAX_POWER:
             raise ValueError(
                 f"With an eigengap of {gamma:.7g}, the paper's bound asks for p = {p:,}, which is "
                 f"{2 * p + 1:,} passes; the limit is p = {MAX_POWER:,}. Use eigen_solver='auto', "
                 "give n_power_iter, or choose another number of clusters."
             )
-        return int(p)
+        return int(p), top.products + bottom.products
 
 
 def eigengap(values: Array, k: int) -> float:

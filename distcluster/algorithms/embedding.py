@@ -8,6 +8,7 @@ import numpy as np
 
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
+from distcluster.kernels.frame import squared_lengths
 from distcluster.storage.rows import Rows
 
 SPECK_SHARE = 0.05
@@ -50,25 +51,41 @@ def column_weights(values: Array, k: int) -> Array:
     mu = levels(values)
     knee = 0.5 * np.sqrt(max(mu[k - 1], 1e-6 * mu[k]) * mu[k]) + 1e-11
     kernel = knee / (mu + knee)
-    return np.ones(len(values)) if kernel[-1] > 0.9 else np.sqrt(kernel - kernel[-1])
+    if kernel[-1] > 0.9:
+        return np.ones(len(values))
+    weights: Array = np.sqrt(kernel - kernel[-1])
+    weights[k:] *= min(1.0, CLEAR_GAP / gap_after(values, k))
+    return weights
 
 
-def outlier_vectors(runtime: Runtime, vectors: Rows, masses: Rows | None, n: int, k: int) -> int:
+def outlier_vectors(
+    runtime: Runtime, vectors: Rows, masses: Rows | None, n: int, k: int
+) -> int | None:
     """Count the eigenvectors, before the k-th useful one, that belong to a handful of rows.
 
     Such a group of `s` rows has a leverage of about 1 / s in each, however ties mix the vectors.
-    `masses` are the rows that each node stands for.
+    `masses` are the rows that each node stands for. None means that fewer than k are useful.
     """
-    kernel = partial(_concentrated, 1 / min(OUTLIER_ROWS, speck_rows(n, k)))
+    kernel = partial(_concentrated, _least_leverage(n, k))
     inputs = [vectors, masses] if masses else [vectors]
     counts = np.round(runtime.run("outliers", kernel, *inputs, merge=np.add))
     enough = np.flatnonzero(np.arange(1, len(counts) + 1) - counts >= k)
-    return int(enough[0]) + 1 - k if len(enough) else 0
+    return int(enough[0]) + 1 - k if len(enough) else None
+
+
+def without_outliers(degrees: Rows, vectors: Rows, n: int, k: int) -> Rows:
+    """Set to zero the degrees of the rows that `outlier_vectors` goes by."""
+    least = _least_leverage(n, k)
+    return degrees.map(lambda own, block: own * (squared_lengths(block) <= least)[:, None], vectors)
+
+
+def _least_leverage(n: int, k: int) -> float:
+    return 1 / min(OUTLIER_ROWS, speck_rows(n, k))
 
 
 def _concentrated(least: float, vectors: Array, masses: Array | None = None) -> Array:
     limits = least * np.maximum(np.ones(len(vectors)) if masses is None else masses, 1)
-    heavy = np.einsum("ij,ij->i", vectors, vectors) > limits
+    heavy = squared_lengths(vectors) > limits
     leverages = np.cumsum(vectors[heavy].astype(np.float64) ** 2, axis=1)
     return (leverages * (leverages > limits[heavy, None])).sum(axis=0)  # type: ignore[no-any-return]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,19 +13,20 @@ from distcluster.algorithms.neighbors import Index
 from distcluster.algorithms.sparse import block_product, index_type, row_sums
 from distcluster.algorithms.tiles import affinities
 from distcluster.arrays import Array, Block, Sparse
-from distcluster.kernels.frame import Frame, dense, unit_rows
-from distcluster.storage.rows import Rows
+from distcluster.kernels.frame import Frame, dense, squared_lengths, unit_rows
+from distcluster.storage.rows import MemoryRows, Rows
 
 ATTACHED = 5
 SHARPNESS = 3.0
 
 
-def frame_of(glimpse: Block, variance: Array) -> Frame:
-    """Centre dense rows and give them a spread near one, so that their units drop out."""
-    scale = 1 / (float(np.sqrt(variance.sum())) or 1.0)
-    origin = np.zeros(glimpse.shape[1]) if sp.issparse(glimpse) else Frame.around(glimpse).origin
-    # Far-off rows inflate the variance, so there is room below for the distances that matter.
-    return Frame(origin, 2.0**20 * scale)
+def frame_of(glimpse: Block, variance: float) -> Frame:
+    """Centre dense rows and give the typical row unit length, so that their units drop out."""
+    sparse = sp.issparse(glimpse)
+    origin = np.zeros(glimpse.shape[1]) if sparse else Frame.around(glimpse).origin
+    squares = squared_lengths(glimpse if sparse else glimpse - origin)
+    typical = np.median(squares[squares > 0]) if squares.any() else variance
+    return Frame(origin, float(typical or 1.0) ** -0.5)
 
 
 def framed(frame: Frame, sparse: bool, block: Block) -> Block:
@@ -73,6 +74,10 @@ class ByNeighbors:
         sums = block_product(shares, self.coordinates)
         return unit_rows(sums) if self.unit else sums / row_sums(shares).astype(sums.dtype)[:, None]  # type: ignore[no-any-return]
 
+    def in_memory(self) -> ByNeighbors:
+        index = replace(self.index, points=_held(self.index.points))
+        return replace(self, index=index, coordinates=_held(self.coordinates))
+
     def state(self) -> dict[str, Any]:
         return {**vars(self), "frame": self.frame._asdict(), "index": self.index.state()}
 
@@ -102,3 +107,10 @@ class ByFunction:
                 degrees[part, 0] += weights.sum(axis=1)
         mean = (sums / np.maximum(degrees, np.finfo(float).tiny)).astype(np.float32)
         return unit_rows(mean) if self.unit else mean  # type: ignore[no-any-return]
+
+    def in_memory(self) -> ByFunction:
+        return replace(self, rows=_held(self.rows), coordinates=_held(self.coordinates))
+
+
+def _held(rows: Rows) -> Rows:
+    return MemoryRows(rows.whole(), rows.grid)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.algorithms.operator import Operator
+from distcluster.algorithms.operator import Expansion, Operator
 from distcluster.algorithms.sparse import (
     Entries,
     assemble,
@@ -27,6 +27,7 @@ from distcluster.kernels.graph import flatten, join_components
 from distcluster.kernels.jit import frozen
 from distcluster.storage.rows import MemoryRows, Rows, Span
 
+FILTER_PRODUCTS = 4
 FEW_ENTRIES = 2**24  # Up to here, a product takes less time than a round trip to a cluster.
 
 
@@ -135,3 +136,41 @@ class SparseOperator(Operator):
 
     def multiply(self, runtime: Runtime, tall: Rows) -> Rows:
         return multiply(runtime, self.matrix, tall)
+
+    def expand(self, runtime: Runtime, residuals: Rows, values: Array, wanted: int) -> Expansion:
+        """Return T(A) x / T(θ) - x for each Ritz pair, by a recurrence on its residual.
+
+        T is the Chebyshev polynomial that is small from -1 up to the last Ritz value. Its few
+        products cost less than the steps that they save.
+        """
+        center, radius = (values[-1] - 1) / 2, max((values[-1] + 1) / 2, 0.1)
+        places = np.maximum((values - center) / radius, 1.0)
+        ratios = 1 / places
+        first = partial(np.multiply, (ratios / radius).astype(self.dtype))
+        older, newer = [], runtime.materialize(residuals.map(first))
+        for _ in range(FILTER_PRODUCTS):
+            last, ratios = ratios, 1 / (2 * places - ratios)
+            terms = (x.astype(self.dtype) for x in (2 * ratios / radius, last * ratios))
+            step = partial(_chebyshev_step, float(center), *terms)
+            older, newer = (
+                [newer],
+                multiply(runtime, self.matrix, newer, newer, residuals, *older, finish=step),
+            )
+        return Expansion(newer, FILTER_PRODUCTS)
+
+
+def _chebyshev_step(
+    center: float,
+    gain: Array,
+    decay: Array,
+    product: Array,
+    newer: Array,
+    residuals: Array,
+    *older: Array,
+) -> Array:
+    product += residuals
+    product -= center * newer
+    product *= gain
+    for block in older:
+        product -= decay * block
+    return product

@@ -11,7 +11,7 @@ import numpy as np
 from distcluster.algorithms.coreset import affordable, coreset
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.lloyd import Lloyd, label
-from distcluster.algorithms.search import Solution, search
+from distcluster.algorithms.search import search
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import Rows
@@ -44,19 +44,30 @@ def sample_for(runtime: Runtime, data: Data, total: float, k: int, seed: int) ->
 
 
 def seeds(
-    runtime: Runtime, data: Data, total: float, k: int, restarts: int, spherical: bool, seed: int
+    runtime: Runtime,
+    data: Data,
+    total: float,
+    k: int,
+    restarts: int,
+    spherical: bool,
+    seed: int,
+    agreeing: int | None = None,
 ) -> Array:
-    """Search for centres on one sample of the rows, whose weights sum to `total`."""
+    """Search for centres on one sample of the rows, whose weights sum to `total`.
+
+    Restarts end early once so many are `agreeing` on the least inertia.
+    """
 
     def build(_: Stage) -> Seeds:
-        sample = sample_for(runtime, data, total, k, seed)
-        found = [search(runtime, sample, k, spherical, seed, i) for i in range(restarts)]
-        least = min(solution.inertia for solution in found) or 1.0
-
-        def rank(solution: Solution) -> float:
-            return round(solution.inertia / least, 6)  # Rounding must not decide between equals.
-
-        return Seeds(np.stack([solution.points for solution in sorted(found, key=rank)]))
+        sample, found = sample_for(runtime, data, total, k, seed), []
+        for restart in range(restarts):
+            found.append(search(runtime, sample, k, spherical, seed, restart))
+            least = min(solution.inertia for solution in found)
+            # Rounding must not decide between equals, or the data's units would.
+            excess = [round(solution.inertia / (least or 1.0) - 1, 4) for solution in found]
+            if excess.count(min(excess)) == agreeing:
+                break
+        return Seeds(np.stack([found[i].points for i in np.argsort(excess, kind="stable")]))
 
     return runtime.stage("seeding", (k, restarts, spherical, seed), Seeds, build).points
 

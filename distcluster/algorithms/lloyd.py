@@ -14,7 +14,7 @@ from distcluster.arrays import Array, Block
 from distcluster.engine.memory import Memo
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.centers import Centers, Tally
-from distcluster.kernels.frame import dense, unit_rows
+from distcluster.kernels.frame import dense, squared_lengths, unit_rows
 from distcluster.storage.rows import Rows
 
 
@@ -45,7 +45,8 @@ class Lloyd:
 
     def maximize(self, summary: Tally, runtime: Runtime, data: Data) -> Step:
         old, (weights, costs, shifts, checksum) = self.centers.points, summary
-        inertia, moved = float(costs.sum()), {}
+        inertia = float(costs.sum())
+        moved: dict[int, Array] = {}
         if not weights.all() and inertia:
             weights, shifts, moved = self._reseed(weights.copy(), shifts.copy(), runtime, data)
         points = old + shifts / np.where(weights > 0, weights, 1.0)[:, None]
@@ -100,7 +101,9 @@ def _farthest(centers: Centers, count: int, block: Block, weights: Array | None 
     distances[weights == 0] = 0
     chosen = np.argsort(-distances, kind="stable")[:count]
     rows = dense(block[chosen]).astype(np.float64)
-    return list(zip(distances[chosen], labels[chosen], weights[chosen], rows, strict=True))
+    # Sparse rows' distances are expanded squares, which do not come to zero at a centre.
+    exact = squared_lengths(rows - centers.points[labels[chosen]]) * (weights[chosen] > 0)
+    return list(zip(exact, labels[chosen], weights[chosen], rows, strict=True))
 
 
 def _farthest_of_both(count: int, left: Far, right: Far) -> Far:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -120,14 +119,14 @@ def apply_where_complete(
     skip: bool,
     names: Sequence[str] | None,
     block: Block,
-    start: Any = 0,
+    start: int | None = None,
 ) -> Array:
     """Apply a function of rows to a block that begins at row `start` and may have gaps."""
     if (mask := complete(block)).all():
         return function(block)
     if not skip:
-        among = f" of rows {start:,} to {start + len(mask) - 1:,}"
-        raise MissingValuesError.of(Gaps.of(block, start), names, among)
+        among = "one block" if start is None else f"rows {start:,} to {start + len(mask) - 1:,}"
+        raise MissingValuesError.of(Gaps.of(block, start or 0), names, f" of {among}")
     if not mask.any():  # A row of zeros shows what shape the result has.
         return spread(function(np.zeros((1, block.shape[1]), block.dtype))[:0], mask)
     return spread(function(block[np.flatnonzero(mask)]), mask)

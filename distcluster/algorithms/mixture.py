@@ -44,6 +44,9 @@ class Family:
         d = len(self.floor)
         return {"full": (k, d, d), "tied": (1, d, d)}.get(self.kind, (k, d))
 
+    def parameters(self, k: int) -> int:
+        return free_parameters(self.kind, k, len(self.floor))
+
     def vague(self, means: Array, variances: Array) -> Gaussians:
         """Equal components at `means`, each with the given variances (d,)."""
         shape = self.shape(len(means))
@@ -92,6 +95,11 @@ class Family:
                 lift = roots[:, None] * vectors * np.sqrt(np.maximum(1 - values, 0))
                 covariance += lift @ lift.T
         return covariances
+
+
+def free_parameters(kind: str, k: int, d: int) -> int:
+    matrix = d * (d + 1) // 2
+    return {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}[kind] + k * d + k - 1
 
 
 def _squared_scales(seen: Survey) -> Array:

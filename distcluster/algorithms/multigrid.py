@@ -14,6 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from distcluster.algorithms.graph import SparseOperator, runtime_for
+from distcluster.algorithms.operator import Expansion
 from distcluster.algorithms.sparse import (
     Entries,
     assemble,
@@ -21,6 +22,7 @@ from distcluster.algorithms.sparse import (
     multiply,
     sparse_grid,
 )
+from distcluster.algorithms.tall import inner
 from distcluster.arrays import Array, Sparse
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.graph import aggregate
@@ -30,8 +32,8 @@ from distcluster.storage.rows import MemoryRows, Rows, stack
 COARSEST = 400
 DAMPING = 0.85
 # A vector that is constant on each group has too much energy, and so is corrected too little.
-OVERCORRECTION = 1.5
-CYCLES = 2
+OVERCORRECTION = 1.6
+SMOOTHINGS = 2
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,25 @@ class MultigridOperator(SparseOperator):
         coarsest = stack([matrix.block(span) for span in matrix.grid]).toarray()
         self._values, self._vectors = np.linalg.eigh(np.eye(len(coarsest)) - coarsest)
 
-    def precondition(self, runtime: Runtime, residuals: Rows, values: Array) -> Rows:
+    def smoothed(self, runtime: Runtime, noise: Rows) -> Rows:
+        """Turn random float32 columns into a start, at a fraction of the cost of solver steps."""
+        shift = 0.1 * abs(float(self._values[: noise.width][-1])) + 1e-11
+        for _ in range(SMOOTHINGS):
+            noise = self._cycle(
+                runtime, 0, noise.map(partial(np.multiply, np.float32(shift))), shift
+            )
+        return noise.map(np.float64, dtype=np.float64)
+
+    def expand(self, runtime: Runtime, residuals: Rows, values: Array, wanted: int) -> Expansion:
         # I - A is singular. A shift below the wanted eigenvalues mends that, and costs nothing.
-        return self._cycle(runtime, 0, residuals, 0.02 * max(1 - values[-1], 0) + 1e-11)
+        level = float(max(1 - values[min(wanted, len(values) - 1)], 0))
+        target = runtime.materialize(residuals.map(np.float32, dtype=np.float32))
+        directions = self._cycle(runtime, 0, target, 0.02 * level + 1e-11)
+        # A residual that is rough hardly turns its vector. With L = I - A, what counts is
+        # μ rᵀ L⁻¹ r, of which one cycle finds at least about a quarter.
+        energies = np.diag(inner(runtime, [target], [directions]))
+        harm = np.sqrt(4 * (level + 1e-11) * np.where(energies > 0, energies, np.inf))
+        return Expansion(runtime.materialize(directions.map(np.float64, dtype=np.float64)), 2, harm)
 
     def _cycle(self, runtime: Runtime, depth: int, target: Rows, shift: float) -> Rows:
         """Return about `((1 + shift) I - A)⁻¹ target`."""
@@ -64,14 +82,16 @@ class MultigridOperator(SparseOperator):
             parts = (
                 self._vectors.T @ runtime.gather(target) / (np.abs(self._values[:, None]) + shift)
             )
-            return runtime.share(MemoryRows(self._vectors @ parts, target.grid))
+            return runtime.share(
+                MemoryRows((self._vectors @ parts).astype(target.dtype), target.grid)
+            )
         level = self.levels[depth]
         runtime, steps = (
             runtime_for(runtime, level.entries),
             level.diagonal.map(partial(_steps, shift)),
         )
         guess = runtime.materialize(target.map(np.multiply, steps))
-        for _ in range(CYCLES if depth else 1):
+        for _ in range(2 if depth else 1):
             left = multiply(
                 runtime, level.matrix, guess, guess, target, finish=partial(_left, shift)
             )
@@ -107,7 +127,7 @@ def _smooth(shift: float, product: Array, guess: Array, target: Array, steps: Ar
 
 def _coarsen(runtime: Runtime, matrix: Rows, roots: Array, width: int) -> tuple[Level, Rows, Array]:
     n, count, entries = matrix.shape[0], 0, 0
-    groups, diagonal = np.full(n, -1, index_type(n)), np.empty((n, 1))
+    groups, diagonal = np.full(n, -1, index_type(n)), np.empty((n, 1), np.float32)
     for span in matrix.grid:
         block = matrix.block(span)
         parts = frozen(block.data), frozen(block.indices), frozen(block.indptr)

@@ -2,7 +2,7 @@
 
 The distinct rows are sorted into k-means cells. A query searches its own cell, and then each cell
 whose border is nearer than `reach` times its farthest neighbour so far. With a reach of 1 that is
-exact. Where that would cost too much, the reach is set on a sample to give a recall of 0.98.
+exact. Where that would cost too much, the reach is set on a sample to give a recall of 0.975.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ import numpy as np
 from distcluster.algorithms.coreset import affordable, draw_distinct, in_memory, sample, weights_of
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.lloyd import Lloyd
-from distcluster.algorithms.sparse import index_type
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import take
@@ -27,10 +26,17 @@ from distcluster.kernels.frame import dense, squared_distances
 from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
 
 CELL_ROWS = 192
-RECALL = 0.98
+RECALL = 0.975
 CALIBRATION_ROWS = 256
 CHEAP = 2e10  # Differences that take about a second.
 QUERY_VALUES = 2**22
+
+
+class Homes(NamedTuple):
+    members: dict[int, Array]
+    """The rows of each cell."""
+    distances: Array
+    """From each row to its cell's centre."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Index:
         homes = self._at_home(nearest)
         visits = [np.empty((2, 0), np.intp)]
         for members, cells, ratios in self._borders(nearest, homes, self.reach):
-            rows, columns = np.nonzero(ratios <= self.reach)
+            columns, rows = np.divmod(np.flatnonzero(ratios <= self.reach), len(members))
             visits.append(np.stack([members[rows], cells[columns]]))
         self._show(nearest, self._by_cell(*np.hstack(visits)))
         return nearest.found, nearest.squares
@@ -59,11 +65,12 @@ class Index:
     def _cells(self) -> Centers:
         return Centers(self.centers)
 
-    def _at_home(self, nearest: Nearest) -> dict[int, Array]:
-        """Search each row's own cell, and return the rows of each cell."""
-        homes = self._by_cell(np.arange(nearest.rows.shape[0]), _homes(self._cells, nearest.rows))
-        self._show(nearest, homes)
-        return homes
+    def _at_home(self, nearest: Nearest) -> Homes:
+        """Search each row's own cell."""
+        labels, squares = _homes(self._cells, nearest.rows)
+        members = self._by_cell(np.arange(len(labels)), labels)
+        self._show(nearest, members)
+        return Homes(members, np.sqrt(squares))
 
     def _by_cell(self, rows: Array, cells: Array) -> dict[int, Array]:
         rows = rows[np.argsort(cells.astype(np.min_scalar_type(len(self.centers))), kind="stable")]
@@ -71,21 +78,26 @@ class Index:
         return {cell: part for cell, part in enumerate(parts) if len(part)}
 
     def _borders(
-        self, nearest: Nearest, homes: dict[int, Array], reach: float
+        self, nearest: Nearest, homes: Homes, reach: float
     ) -> Iterator[tuple[Array, Array, Array]]:
         """Yield rows, other cells near them, and each border's distance over the row's radius."""
         if len(self.centers) == 1:
             return
-        spacings = np.sqrt(squared_distances(self.centers[list(homes)], self.centers))
-        for (home, members), spacing in zip(homes.items(), spacings, strict=True):
-            rows = nearest.rows[members]
-            own = squared_distances(rows, self.centers[[home]])
-            radii = np.sqrt(nearest.squares[members, -1:], dtype=np.float64) * (1 + 1e-5) + 1e-30
-            near = spacing / 2 <= (np.sqrt(own) + reach * radii).max()
-            near[home] = False
-            if len(cells := np.flatnonzero(near)):
-                beyond = squared_distances(rows, self.centers[cells]) - own
-                yield members, cells, beyond / (2 * np.maximum(spacing[cells], 1e-30) * radii)
+        spacings = np.sqrt(squared_distances(self.centers[list(homes.members)], self.centers))
+        radii = np.sqrt(nearest.squares[:, -1], dtype=np.float64) * (1 + 1e-5) + 1e-30
+        extents = homes.distances + reach * radii
+        for (home, members), spacing in zip(homes.members.items(), spacings, strict=True):
+            spacing[home] = np.nan
+            if len(cells := np.flatnonzero(spacing <= 2 * extents[members].max())):
+                # A border is the plane half way between two centres.
+                spacing = spacing[cells] + 1e-30
+                normals = (self.centers[cells] - self.centers[home]) / spacing[:, None]
+                ratios = normals @ nearest.rows[members].T
+                np.subtract(
+                    (normals @ self.centers[home] + spacing / 2)[:, None], ratios, out=ratios
+                )
+                ratios /= radii[members]
+                yield members, cells, ratios
 
     def _show(self, nearest: Nearest, guests: dict[int, Array]) -> None:
         """Compare rows with cells, in rising order so that each block is read once."""
@@ -144,7 +156,7 @@ def all_neighbors(runtime: Runtime, index: Index, count: int) -> tuple[Rows, Row
     # A task packs each cell that it visits, so it should bring many queries.
     grid = Grid(m, min(max(1024, -(-m // 16)), 2**16, max(256, QUERY_VALUES // width)))
     count = min(count, m - 1)
-    found = runtime.allocate(grid, (count,), index_type(m), "neighbors")
+    found = runtime.allocate(grid, (count,), np.int32, "neighbors")
     squares = runtime.allocate(grid, (count,), np.float32, "squares")
     kernel = partial(_others, replace(index, points=points), count)
     runtime.run("neighbours", kernel, index.points, into=[found, squares], task_bytes=50e6)
@@ -173,11 +185,13 @@ def _partition(runtime: Runtime, rows: Rows, cells: int) -> Array:
 
 
 def _place(centers: Centers, block: Block) -> tuple[Array, Array]:
-    return _homes(centers, block), row_hashes(block)
+    return _homes(centers, block)[0], row_hashes(block)
 
 
-def _homes(centers: Centers, block: Block) -> Array:
-    return centers.nearest(block)[0] if len(centers.points) > 1 else np.zeros(block.shape[0], int)
+def _homes(centers: Centers, block: Block) -> tuple[Array, Array]:
+    if len(centers.points) == 1:
+        return np.zeros(block.shape[0], int), np.zeros(block.shape[0])
+    return centers.nearest(block)
 
 
 def _calibrate(runtime: Runtime, index: Index, count: int, queries: int) -> float:
@@ -196,10 +210,10 @@ def _needed_reach(index: Index, count: int, block: Block) -> tuple[Array, Array]
     nearest = Nearest(block, count)
     homes = index._at_home(nearest)
     ratios = np.full((block.shape[0], len(index.centers)), np.inf)
-    for home, members in homes.items():
+    for home, members in homes.members.items():
         ratios[members, home] = 0
     for members, cells, near in index._borders(nearest, homes, 1.0):
-        ratios[np.ix_(members, cells)] = near
+        ratios[np.ix_(members, cells)] = near.T
     cells = np.searchsorted(index.edges, index.query(block, count)[0][:, 1:], "right") - 1
     return np.minimum(np.take_along_axis(ratios, cells, axis=1), 1.0), ratios
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from distcluster.algorithms.survey import Survey
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask
+from distcluster.kernels.columns import Columns
 from distcluster.kernels.frame import dense, unit_rows
 from distcluster.storage.rows import Rows
 
@@ -44,19 +45,26 @@ class Preparation:
 
     @classmethod
     def fit(
-        cls, runtime: Runtime, rows: Rows, standardize: bool, pca: int | None, unit: bool
+        cls,
+        runtime: Runtime,
+        rows: Rows,
+        columns: Columns,
+        standardize: bool,
+        pca: int | None,
+        unit: bool,
     ) -> Preparation:
-        if not (standardize or pca):
-            return cls(unit=unit)
-        if pca and pca > min(rows.shape):
-            n, d = rows.shape
+        runtime.depend_on(standardize, pca, unit)
+        scaling = cls(unit=unit)
+        if standardize:
+            varies = columns.variance > (1e-14 * columns.mean) ** 2
+            # Sparse rows stay sparse, and a shift changes no distance.
+            mean = np.zeros(rows.width) if rows.sparse else columns.mean
+            scaling = cls(mean, np.where(varies, np.sqrt(columns.variance), 1.0), None, unit)
+        if not pca:
+            return scaling
+        if pca > min(n := rows.shape[0], d := rows.width):
             raise ValueError(f"pca={pca} is more than {n:,} rows of {d:,} columns can give.")
-        return runtime.stage(
-            "preparation",
-            (standardize, pca, unit),
-            cls,
-            lambda _: _fit(runtime, rows, standardize, pca, unit),
-        )
+        return runtime.stage("pca", None, cls, lambda _: _with_components(scaling, rows, pca))
 
     def __bool__(self) -> bool:
         return self.unit or self.mean is not None
@@ -83,31 +91,18 @@ class Preparation:
         return rows.map(self, tail=self.components.shape[1:], sparse=False)
 
 
-def _fit(
-    runtime: Runtime, rows: Rows, standardize: bool, pca: int | None, unit: bool
-) -> Preparation:
+def _with_components(scaling: Preparation, rows: Rows, count: int) -> Preparation:
     from dask_ml.decomposition import PCA
-    from dask_ml.preprocessing import StandardScaler
 
     # dask-ml loses the spread of float32 columns that lie far from zero.
     wide = rows.map(_dense_float64, dtype=np.float64, sparse=False)
-    X, mean, scale, components = as_dask("rows", wide), np.zeros(rows.width), None, None
-    if standardize:
-        scaler = StandardScaler().fit(X)
-        center, variance = np.asarray(scaler.mean_), np.asarray(scaler.var_)
-        scale = np.where(variance > 1e-28 * center**2, np.sqrt(variance), 1.0)
-        X = X / scale
-        if not rows.sparse:  # Sparse rows stay sparse, and a shift changes no distance.
-            mean = center
-    if pca:
-        tall = rows.width <= min(EXACT_PCA_COLUMNS, wide.grid.step)
-        solver = (
-            {"svd_solver": "full"} if tall else {"svd_solver": "randomized", "iterated_power": 4}
-        )
-        fitted = PCA(pca, random_state=0, **solver).fit(X)
-        mean = np.asarray(fitted.mean_) * (1 if scale is None else scale)
-        components = np.asarray(fitted.components_).T
-    return Preparation(mean, scale, components, unit)
+    scale = 1.0 if scaling.scale is None else scaling.scale
+    tall = rows.width <= min(EXACT_PCA_COLUMNS, wide.grid.step)
+    solver = {"svd_solver": "full"} if tall else {"svd_solver": "randomized", "iterated_power": 4}
+    fitted = PCA(count, random_state=0, **solver).fit(as_dask("rows", wide) / scale)
+    return replace(
+        scaling, mean=np.asarray(fitted.mean_) * scale, components=np.asarray(fitted.components_).T
+    )
 
 
 def _dense_float64(block: Block) -> Array:

@@ -6,6 +6,7 @@ least to merge, after Fritzke's "Breathing K-Means" (2020) but with Ward's crite
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -39,15 +40,8 @@ def search(
 ) -> Solution:
     runtime, rng = runtime.on_client(), np.random.default_rng([seed, 2, restart])
     sample = in_memory(sample.rows.whole(), weights_of(sample), k)
-    points, _ = grow(runtime, sample, k, rng)
-    model = Lloyd(Centers(points), spherical, least_gain=LEAST_GAIN)
-
-    def settle(points: Array, iterations: int) -> Solution:
-        (run,) = iterate(runtime, sample, [model.at(points)], iterations - 1)
-        labels, (weights, costs, _, _) = label(runtime, sample, run)
-        return Solution(costs.sum(), run.model.centers.points, weights, costs, labels.whole())
-
-    best, extra = settle(points, ITERATIONS), -(-k // 2)
+    settle = partial(_settle, runtime, sample, spherical)
+    best, extra = settle(grow(runtime, sample, k, rng)[0], ITERATIONS), -(-k // 2)
     for _ in range(ROUNDS if k > 1 and sample.rows.shape[0] >= ROWS_TO_SPLIT * k else 0):
         if not best.inertia or not extra:
             break
@@ -58,6 +52,28 @@ def search(
         # Rounding must not decide between equals, or the data's units would.
         best = trial if trial.inertia < best.inertia * (1 - 1e-6) else best
     return best
+
+
+def ladder(
+    runtime: Runtime, sample: Data, most: int, least: int, spherical: bool, seed: int
+) -> list[Solution]:
+    """Solutions for `least` to `most` centres: one search, and then one merge for each fewer."""
+    solutions = [search(runtime, sample, most, spherical, seed, 0)]
+    for k in range(most - 1, least - 1, -1):
+        points = _merge(solutions[-1].points, solutions[-1].weights, k)
+        solutions.append(
+            _settle(runtime.on_client(), sample, spherical, points, ITERATIONS_WHEN_SPLIT)
+        )
+    return solutions[::-1]
+
+
+def _settle(
+    runtime: Runtime, sample: Data, spherical: bool, points: Array, passes: int
+) -> Solution:
+    start = Lloyd(Centers(points), spherical, least_gain=LEAST_GAIN).at(points)
+    (run,) = iterate(runtime, sample, [start], passes - 1)
+    labels, (weights, costs, _, _) = label(runtime, sample, run)
+    return Solution(costs.sum(), run.model.centers.points, weights, costs, labels.whole())
 
 
 def _split(sample: Data, solution: Solution, count: int, rng: np.random.Generator) -> Array:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from distcluster.algorithms import affinities, embedding
+from distcluster.algorithms.choosing import Choice, by_gap
 from distcluster.algorithms.dense import DenseAffinity, DenseOperator, build_affinity, inverse_root
 from distcluster.algorithms.eigen import Spectrum
 from distcluster.algorithms.eigenpairs import Solver
@@ -47,6 +48,9 @@ class Embedded:
     """The embedding (n, c)."""
     sample: Data
     """Rows of the embedding that stand for all of them."""
+    k: int
+    """How many eigenvectors count fully: those asked for, and any that outliers took."""
+    choice: Choice | None = None
     affinity: Tiles | Rows | None = None
     extension: ByNeighbors | ByFunction | None = None
     specks: Specks | None = None
@@ -63,6 +67,8 @@ class Embedder:
     runtime: Runtime
     solver: Solver
     style: Style
+    choose: bool = False
+    """Whether the solver's k is only the most to choose from."""
 
     @property
     def k(self) -> int:
@@ -79,7 +85,9 @@ class Embedder:
         embedded = self._dense(GaussianTiles(grid, tiled, rates_by_row), gamma, store)
         coordinates = take(self.runtime, embedded.rows, found.first_row)
         extension = ByNeighbors(frame, Index(**found.index), coordinates, self._unit, True)
-        return replace(embedded, extension=extension)
+        # Equal rows share one place, as they do in `transform`, and so one label.
+        rows = take(self.runtime, coordinates, found.of_row)
+        return replace(embedded, rows=rows, sample=Data(rows), extension=extension)
 
     def function(
         self, rows: Rows, function: Callable[[Block, Block], Any], store: bool
@@ -105,6 +113,8 @@ class Embedder:
 
     def graph(self, build: Callable[[], Graph]) -> Embedded:
         graph = self.runtime.stage("affinity", "graph", Graph, lambda _: build())
+        if not graph.entries:
+            raise ValueError("No row has any affinity to another: the graph has no edges.")
         embedded = self._sparse(graph, np.ones(len(graph.degrees)), None)
         return replace(embedded, affinity=graph.matrix)
 
@@ -174,7 +184,7 @@ class Embedder:
 
     def _solver_for(self, nodes: int) -> Solver:
         k = min(self.k, nodes)
-        rough = embedding.vectors_wanted(nodes, k) if self._unit else k
+        rough = embedding.vectors_wanted(nodes, k) if self._unit else min(nodes, k + self.choose)
         return replace(self.solver, goal=replace(self.solver.goal, k=k, rough=rough))
 
     def _dense(self, source: Tiles, facts: Any, store: bool) -> Embedded:
@@ -185,16 +195,41 @@ class Embedder:
 
         found = runtime.stage("affinity", ("dense", facts, store), DenseAffinity, build)
         tiles = StoredTiles(source.grid, found.packed) if found.packed else source
-        solver = self._solver_for(n)
-        spectrum = _first(solver.dense(runtime, DenseOperator(tiles, found.degrees)), solver)
-        rows = self._coordinates(runtime, spectrum, solver.goal.k, found.degrees, None, n)
-        notes = []
-        if isolated := runtime.run("isolated rows", _count_zeros, found.degrees, merge=np.add):
-            notes.append(
-                f"{isolated:,} of {n:,} rows have no affinity to any other, so their labels mean "
-                "nothing. If there are many, the kernel is too narrow: try a lower gamma."
+        isolated = runtime.run("isolated rows", _count_zeros, found.degrees, merge=np.add)
+        advice = "If it is a kernel's doing, try a lower gamma."
+        if isolated == n:
+            raise ValueError(f"No row has any affinity to another. {advice}")
+        solver, degrees = self._solver_for(n), found.degrees
+        spectrum = solver.dense(runtime, DenseOperator(tiles, degrees))
+        if (
+            self._unit
+            and embedding.outlier_vectors(
+                runtime, _first(spectrum, solver).vectors, None, n, solver.goal.k
             )
-        return Embedded(spectrum, rows, Data(rows), tiles, notes=notes)
+            is None
+        ):
+            # Specks have taken nearly every vector, so solve again without their rows.
+            degrees = runtime.materialize(
+                embedding.without_outliers(
+                    degrees, _first(spectrum, solver).vectors, n, solver.goal.k
+                )
+            )
+            spectrum = solver.dense(runtime, DenseOperator(tiles, degrees))
+        spectrum, k, choice = self._chosen(spectrum, solver)
+        rows, k = self._coordinates(runtime, spectrum, k, degrees, None, n)
+        notes = [
+            f"{isolated:,} of {n:,} rows have no affinity to any other, "
+            f"so their labels mean nothing. {advice}"
+        ]
+        return Embedded(
+            spectrum, rows, Data(rows), k, choice, tiles, notes=notes if isolated else []
+        )
+
+    def _chosen(self, spectrum: Spectrum, solver: Solver) -> tuple[Spectrum, int, Choice | None]:
+        spectrum = _first(spectrum, solver)
+        choice = by_gap(spectrum.values, solver.goal.k) if self.choose else None
+        self.runtime.depend_on(self.style, self.choose)
+        return spectrum, choice.chosen if choice else solver.goal.k, choice
 
     def _sparse(
         self, graph: Graph, masses: Array, points: Rows | None, factored: bool = False
@@ -207,13 +242,22 @@ class Embedder:
             # Loosely attached trees would otherwise take the top eigenvectors (Qin and Rohe, 2013).
             least = LEAST_COUNT * graph.counts[specks.core].mean()
             degrees *= np.maximum(1, least / np.maximum(graph.counts, 1))
-        spectrum = _first(solver.sparse(runtime, graph, degrees, thin=points is not None), solver)
-        specks = specks.promote(spectrum.values, solver.goal.k, alone=points is not None)
-        by_node = [runtime.share(MemoryRows(x)) for x in (degrees[:, None], masses.astype(float))]
-        k = solver.goal.k - len(specks.promoted)
-        rows = self._coordinates(runtime, spectrum, k, *by_node, masses.sum(), factored)
+        spectrum, k, choice = self._chosen(
+            solver.sparse(runtime, graph, degrees, points is not None), solver
+        )
+        if not self.choose:
+            specks = specks.promote(spectrum.values, k, alone=points is not None)
+        degree_rows, mass_rows = (
+            runtime.share(MemoryRows(x)) for x in (degrees[:, None], masses.astype(float))
+        )
+        k -= len(specks.promoted)
+        rows, k = self._coordinates(
+            runtime, spectrum, k, degree_rows, mass_rows, masses.sum(), factored
+        )
         rows = specks.placed(runtime, rows, points)
-        return Embedded(spectrum, rows, Data(rows, by_node[1]), specks=specks, notes=specks.notes)
+        return Embedded(
+            spectrum, rows, Data(rows, mass_rows), k, choice, specks=specks, notes=specks.notes
+        )
 
     def _coordinates(
         self,
@@ -224,14 +268,13 @@ class Embedder:
         masses: Rows | None,
         n: int,
         factored: bool = False,
-    ) -> Rows:
+    ) -> tuple[Rows, int]:
         """Weigh the columns and scale the rows. Those of a factor are yet to be averaged."""
         values, vectors = spectrum.values, spectrum.vectors
-        runtime.depend_on(self.style)
         weights = np.ones(k)
         if self.style == "weighted":
-            k += embedding.outlier_vectors(runtime, vectors, masses, n, k)
-            weights = embedding.column_weights(values, k)
+            k += embedding.outlier_vectors(runtime, vectors, masses, n, k) or 0
+            weights = embedding.column_weights(values[: 3 * k + 4], k)
         if factored:
             weights = weights * inverse_root(values[: len(weights)] - 1e-12)
         by_degree = factored or self.style == "laplacian"
@@ -239,7 +282,7 @@ class Embedder:
         rows = runtime.materialize(
             vectors.map(kernel, degrees, tail=weights.shape, dtype=np.float32)
         )
-        return embedding.without_first(runtime, rows) if self.style == "laplacian" else rows
+        return embedding.without_first(runtime, rows) if self.style == "laplacian" else rows, k
 
 
 def _first(spectrum: Spectrum, solver: Solver) -> Spectrum:

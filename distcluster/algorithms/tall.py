@@ -29,12 +29,14 @@ def _gaussian(width: int, seed: int, span: Span) -> Array:
 
 def inner(runtime: Runtime, left: Sequence[Rows], right: Sequence[Rows]) -> Array:
     """Return `leftᵀ right` in float64."""
-    kernel = partial(_inner, len(left))
-    return runtime.run("inner products", kernel, *left, *right, merge=np.add)  # type: ignore[no-any-return]
+    # Each is read once. NumPy also rounds `a.T @ a` differently from the product with a copy.
+    distinct = list(dict.fromkeys([*left, *right]))
+    kernel = partial(_inner, [distinct.index(x) for x in left], [distinct.index(x) for x in right])
+    return runtime.run("inner products", kernel, *distinct, merge=np.add)  # type: ignore[no-any-return]
 
 
-def _inner(count: int, *blocks: Array) -> Array:
-    return np.block([[a.T @ b for b in blocks[count:]] for a in blocks[:count]]).astype(np.float64)
+def _inner(left: list[int], right: list[int], *blocks: Array) -> Array:
+    return np.block([[blocks[i].T @ blocks[j] for j in right] for i in left]).astype(np.float64)
 
 
 def mix(blocks: Sequence[Array], coefficients: Array) -> Array:
@@ -80,7 +82,7 @@ def orthonormalize(runtime: Runtime, tall: Rows, basis: Sequence[Rows] = ()) -> 
     lengths = np.sqrt(np.maximum(np.diag(gram), np.finfo(float).tiny))
     remove = np.vstack([-overlap, np.eye(m)])
     gram = gram - overlap.T @ overlap
-    if (np.diag(gram) < 1e-3 * lengths**2).any() and basis:
+    if (np.diag(gram) < 1e4 * eps * lengths**2).any() and basis:
         # So little is left of a column that the difference above has lost its digits.
         tall, basis, remove = combine(runtime, [*basis, tall], remove), (), np.eye(m)
         gram = inner(runtime, [tall], [tall])

@@ -11,13 +11,21 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from distcluster.algorithms.choosing import Choice
 from distcluster.algorithms.missing import MissingValuesError, apply_where_complete
-from distcluster.algorithms.preparation import Preparation, widened
+from distcluster.algorithms.preparation import Preparation, widened, working_type
 from distcluster.algorithms.survey import survey
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import docstrings, parameters
-from distcluster.estimators.inputs import Prepared, open_weights, prepare, require_rows
+from distcluster.estimators.inputs import (
+    Prepared,
+    open_weights,
+    prepare,
+    require_enough,
+    require_rows,
+)
+from distcluster.readers.dask_input import is_a, map_rows
 from distcluster.readers.dataset import Dataset
 from distcluster.readers.source import open_dataset
 from distcluster.storage.rows import Rows
@@ -42,7 +50,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Store the arguments of `__init__` as they are, as scikit-learn requires."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     if TYPE_CHECKING:
 
@@ -66,13 +74,18 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             dataset = open_dataset(X, runtime)
             for name, rows in self._fit_dataset(runtime, dataset, sample_weight).items():
                 setattr(self, f"{name}_", dataset.present(name, rows, runtime))
+            for note in self.notes_:
+                runtime.progress.note(note)
         return self
 
     def _fit_dataset(
         self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None
     ) -> dict[str, Rows]:
         """Fit within a runtime. If that fails, the estimator is left as it was."""
-        before = vars(self).copy()
+        before = self.__dict__.copy()
+        # NumPy's small integers would overflow in the arithmetic on sizes.
+        scalars = {k: v for k, v in self.get_params().items() if isinstance(v, np.generic)}
+        self.__dict__.update({name: value.item() for name, value in scalars.items()})
         try:
             self.seed_ = parameters.seed_from(self.random_state)
             if self.random_state is None:
@@ -82,12 +95,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         except BaseException:
             self.__dict__ = before
             raise
+        self.__dict__.update(scalars)
         self.n_features_in_ = dataset.n_samples if dataset.edges else dataset.rows.shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if dataset.feature_names is not None:
             self.feature_names_in_ = np.array(dataset.feature_names, object)
-        for note in self.notes_:
-            runtime.progress.note(note)
         return results
 
     def _prepare(self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None) -> Prepared:
@@ -96,29 +108,49 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.notes_ += prepared.notes
         return prepared
 
+    def _most(self, count: int | str, name: str, n: int) -> int:
+        """The number of clusters that was asked for, or the most that "auto" may consider."""
+        most = min(self.max_clusters, max(n - 1, 2)) if count == "auto" else int(count)
+        require_enough(n, name, most)
+        return int(most)
+
+    def _keep_choice(self, choice: Choice | None) -> None:
+        self.selection_ = choice and vars(choice)
+        self.notes_ += choice.notes if choice else []
+
     def _open(self, runtime: Runtime, X: Any) -> Dataset:
         """Open new rows, which must have the columns of the fit."""
         check_is_fitted(self)
         dataset = open_dataset(X, runtime, getattr(self, "feature_names_in_", None))
         require_rows(dataset)
-        if dataset.rows.shape[1] != self.n_features_in_:
+        self._require_columns(dataset.rows.shape[1])
+        return dataset
+
+    def _require_columns(self, count: int) -> None:
+        check_is_fitted(self)
+        if count != self.n_features_in_:
             raise ValueError(
-                f"X has {dataset.rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {count} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return dataset
+
+    def _guarded(self, output: Output, dtype: Any, names: list[str] | None) -> Callable[..., Array]:
+        prepared = partial(_prepared, self._preparation, output.function, dtype)
+        return partial(apply_where_complete, prepared, self.missing == "skip", names)
 
     def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str) -> Rows:
         """One of `_outputs` for each of a dataset's rows, computed when it is read."""
-        function, tail, dtype = self._outputs()[name]
-        rows = widened(runtime.share(dataset.rows))
-        prepared = partial(_prepared, self._preparation, function, dtype or rows.dtype)
-        guarded = partial(
-            apply_where_complete, prepared, self.missing == "skip", dataset.feature_names
-        )
-        return rows.map(guarded, _Starts(rows), tail=tail, dtype=dtype or rows.dtype, sparse=False)
+        output, rows = self._outputs()[name], widened(runtime.share(dataset.rows))
+        dtype = output.dtype or rows.dtype
+        guarded = self._guarded(output, dtype, dataset.feature_names)
+        return rows.map(guarded, _Starts(rows), tail=output.tail, dtype=dtype, sparse=False)
 
     def _apply(self, X: Any, name: str) -> Any:
+        if is_a(X, "dask.array", "Array") and X.ndim == 2:  # Stay lazy: nothing need be stored.
+            self._require_columns(X.shape[1])
+            output = self._outputs()[name]
+            dtype = output.dtype or working_type(X.dtype)
+            return map_rows(X, self._guarded(output, dtype, None), output.tail, dtype)
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
             runtime = runtime.on_client() if dataset.row_chunks is None else runtime

@@ -23,6 +23,10 @@ _PARTS = {
             For each process, such as "2GB". By default it follows the machine or the workers.
         verbose : int, default=0
             Show progress on standard error.""",
+    "selection": """
+        selection_ : dict or None
+            The evidence for "auto": the `criterion`, the `candidates` and their `scores`,
+            `higher_is_better`, the number `chosen`, and whether it is `clear` of the rest.""",
     "spectral": """
         affinity : {"auto", "rbf", "nearest_neighbors", "landmarks", "precomputed"} or callable
             "auto", the default, is "nearest_neighbors" up to 300,000 rows and 200M values and
@@ -42,7 +46,7 @@ _PARTS = {
         eigen_tol : float or "auto", default="auto"
             The sine of the largest angle to the true subspace at which to stop; "auto" is 0.01.
         max_iter : int, default=300
-            The most products for eigen_solver="auto".
+            The most steps for eigen_solver="auto".
         n_power_iter : int, optional
             The paper's p. By default it is the paper's bound, from an estimate of the eigengap.
         epsilon, delta : float, default=0.1
@@ -58,7 +62,7 @@ _PARTS = {
         eigengap_ : float
             The k-th eigenvalue over the next.
         history_ : list of float
-            The estimated error after each product, or for "power" the residual.
+            The estimated error at each step, or for "power" the residual.
         n_passes_ : int
             Products with `A`.
         converged_, seed_, notes_""",

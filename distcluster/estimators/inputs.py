@@ -61,9 +61,15 @@ def prepare(runtime: Runtime, dataset: Dataset, sample_weight: Any, options: Any
     if not seen.columns.variance.max() < 1e290:
         raise ValueError("The values are too large to be squared in float64. Rescale the input.")
     cosine = getattr(options, "metric", None) == "cosine"
-    if not (options.standardize or cosine):
+    # A mixture learns the scale of each column, unless it is spherical.
+    if (
+        not (options.standardize or cosine)
+        and getattr(options, "covariance_type", "spherical") == "spherical"
+    ):
         notes += swamping(seen, dataset.feature_names)
-    if preparation := Preparation.fit(runtime, rows, options.standardize, options.pca, cosine):
+    if preparation := Preparation.fit(
+        runtime, rows, seen.columns, options.standardize, options.pca, cosine
+    ):
         if isinstance(rows, CachedRows):  # From here on it is the prepared rows that are read.
             rows = rows.uncached()
         rows = runtime.cached(preparation.applied(rows))

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
+from distcluster.algorithms.choosing import Choice, by_silhouette
 from distcluster.algorithms.coreset import random_rows
 from distcluster.algorithms.em import History
 from distcluster.algorithms.kmeans import kmeans, sample_for, seeds
@@ -19,7 +20,7 @@ from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters as rule
 from distcluster.estimators.base import Estimator, Output
-from distcluster.estimators.inputs import Prepared, require_enough
+from distcluster.estimators.inputs import Prepared
 from distcluster.kernels.centers import Centers
 from distcluster.kernels.frame import squared_distances
 from distcluster.readers.dataset import Dataset
@@ -38,7 +39,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     Parameters
     ----------
-    n_clusters : int, default=8
+    n_clusters : int or "auto", default=8
+        "auto" takes the number with the best silhouette on a sample.
+    max_clusters : int, default=20
+        The most that "auto" considers.
     init : {"k-means||", "k-means++", "random"}, array (k, d) or callable, default="k-means||"
         The first two are the same search. A callable gets a sample of the rows, `n_clusters` and
         `random_state`.
@@ -56,6 +60,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     Attributes
     ----------
+    n_clusters_ : int
+    {selection}
     cluster_centers_ : ndarray (k, d) of float64
     labels_ : ndarray or Dask array (n,)
     inertia_ : float
@@ -76,7 +82,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     """
 
     _rules: ClassVar = {
-        "n_clusters": rule.COUNT,
+        "n_clusters": rule.COUNT_OR_AUTO,
+        "max_clusters": rule.integer(2),
         "init": rule.one_of("k-means||", "k-means++", "random") | rule.ARRAY | rule.FUNCTION,
         "n_init": rule.COUNT | rule.one_of("auto"),
         "max_iter": rule.COUNT,
@@ -87,8 +94,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | str = 8,
         *,
+        max_clusters: int = 20,
         init: Any = "k-means||",
         n_init: int | str = "auto",
         max_iter: int = 300,
@@ -125,25 +133,38 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return -self._total(X, "cost", sample_weight)[0]
 
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
-        k, d = self.n_clusters, self.pca or dataset.rows.shape[1]
+        k, d = (
+            self._most(self.n_clusters, "n_clusters", dataset.n_samples),
+            self.pca or dataset.rows.width,
+        )
         runtime.budget.require(64 * k * d, f"{k:,} centres of {d:,} columns", "Use fewer of either")
         prepared = self._prepare(runtime, dataset, sample_weight)
-        require_enough(prepared.data.rows.shape[0], "n_clusters", k)
-        found = kmeans(runtime, prepared.data, self._starts(runtime, prepared), self.max_iter)
+        k = self._most(self.n_clusters, "n_clusters", prepared.data.rows.shape[0])
+        self._keep_choice(None)
+        found = kmeans(runtime, prepared.data, self._starts(runtime, prepared, k), self.max_iter)
+        self.n_clusters_ = len(found.centers)
 
         share = 0.5 if self.metric == "cosine" else 1.0  # |x - c|² is 2 (1 - cos) on the sphere.
         self.cluster_centers_, self.inertia_ = found.centers, share * found.inertia
         self.history_ = History([share * x for x in found.history], found.reseeded)
         self.n_iter_, self.converged_ = len(found.history), found.converged
         self.n_passes_ = runtime.passes[id(prepared.data.rows)]
-        warn_if_fewer(found.weights, k)
+        warn_if_fewer(found.weights, self.n_clusters_)
         return {"labels": prepared.restore(found.labels)}
 
-    def _starts(self, runtime: Runtime, prepared: Prepared) -> list[Lloyd]:
-        data, columns, k = prepared.data, prepared.seen.columns, self.n_clusters
+    def _starts(self, runtime: Runtime, prepared: Prepared, k: int) -> list[Lloyd]:
+        data, columns = prepared.data, prepared.seen.columns
         spherical, shape = self.metric == "cosine", (k, data.rows.width)
         searching = isinstance(self.init, str) and self.init != "random"
         restarts = int(self.n_init) if self.n_init != "auto" else 1 if searching else 10
+        if self.n_clusters == "auto":
+            if not searching:
+                raise ValueError(
+                    "n_clusters='auto' finds its own centres, so init cannot be given."
+                )
+            chosen = by_silhouette(runtime, data, columns.weight, k, spherical, self.seed_)
+            self._keep_choice(Choice(**chosen.choice))
+            return [Lloyd(Centers(chosen.centers), spherical, least_gain=self.tol)]
         if searching:
             best = seeds(runtime, data, columns.weight, k, restarts, spherical, self.seed_)[0]
             return [Lloyd(Centers(best), spherical, least_gain=self.tol)]

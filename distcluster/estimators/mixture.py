@@ -14,10 +14,18 @@ from sklearn.base import DensityMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
+from distcluster.algorithms.choosing import Choice, by_bic
 from distcluster.algorithms.coreset import random_rows
 from distcluster.algorithms.em import History
 from distcluster.algorithms.kmeans import sample_for, seeds
-from distcluster.algorithms.mixture import EM, LEAST_WEIGHT, Family, from_centers, mixture
+from distcluster.algorithms.mixture import (
+    EM,
+    LEAST_WEIGHT,
+    Family,
+    free_parameters,
+    from_centers,
+    mixture,
+)
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters as rule
@@ -36,7 +44,10 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    n_components : int, default=1
+    n_components : int or "auto", default=1
+        "auto" takes the number with the least BIC on a sample.
+    max_clusters : int, default=20
+        The most that "auto" considers.
     covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
     tol : float, default=1e-3
         Stop when the mean log-likelihood changes by less than this.
@@ -57,6 +68,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     Attributes
     ----------
+    n_components_ : int
+    {selection}
     weights_, means_, covariances_, precisions_, precisions_cholesky_ : ndarray of float64
         Shaped as in scikit-learn.
     history_, lower_bounds_ : list of float
@@ -76,7 +89,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     """
 
     _rules: ClassVar = {
-        "n_components": rule.COUNT,
+        "n_components": rule.COUNT_OR_AUTO,
+        "max_clusters": rule.integer(2),
         "covariance_type": rule.one_of("full", "tied", "diag", "spherical"),
         "tol": rule.NOT_NEGATIVE,
         "reg_covar": rule.NOT_NEGATIVE | rule.one_of("auto"),
@@ -92,8 +106,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        n_components: int = 1,
+        n_components: int | str = 1,
         *,
+        max_clusters: int = 20,
         covariance_type: str = "full",
         tol: float = 1e-3,
         reg_covar: float | str = "auto",
@@ -167,30 +182,38 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return X, labels
 
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
-        k, d, kind = self.n_components, self.pca or dataset.rows.shape[1], self.covariance_type
+        k = self._most(self.n_components, "n_components", dataset.n_samples)
+        d, kind = self.pca or dataset.rows.width, self.covariance_type
         runtime.budget.require(
             96 * self.n_init * d * {"full": k * d, "tied": d + k}.get(kind, k),
             f"{k:,} {kind} covariances of {d:,} columns",
             "Use covariance_type='diag', keep fewer columns with pca",
         )
         prepared = self._prepare(runtime, dataset, sample_weight)
-        require_enough(prepared.data.rows.shape[0], "n_components", max(k, 2))
+        k = self._most(self.n_components, "n_components", prepared.data.rows.shape[0])
+        require_enough(prepared.data.rows.shape[0], "the least for a covariance", 2)
         ridge = None if self.reg_covar == "auto" else float(self.reg_covar)
         family = Family.of(kind, prepared.seen, ridge)
         if self.warm_start and hasattr(self, "means_"):
-            if self._gaussians.covariances.shape != family.shape(k):
+            if self._gaussians.covariances.shape != family.shape(
+                len(self.means_) if self.n_components == "auto" else k
+            ):
                 raise ValueError(
                     "warm_start needs the same columns, n_components and covariance_type."
                 )
             starts = [EM(self._gaussians, family, self.tol, (self.history_ or [None])[-1])]
         else:
-            starts = [EM(x, family, self.tol) for x in self._starts(runtime, prepared, family)]
+            starts = [EM(x, family, self.tol) for x in self._starts(runtime, prepared, family, k)]
         found = mixture(runtime, prepared.data, starts, self.max_iter)
 
         model = Gaussians(found.weights, found.means, found.covariances)
         factors = model.factors
         precisions = factors @ factors.transpose(0, 2, 1) if model.matrices else factors**2
-        self.weights_, self.means_ = model.weights, model.means
+        self.weights_, self.means_, self.n_components_ = (
+            model.weights,
+            model.means,
+            len(model.means),
+        )
         self.covariances_, self.precisions_, self.precisions_cholesky_ = (
             x[0] if kind == "tied" else x[:, 0] if kind == "spherical" else x
             for x in (model.covariances, precisions, factors)
@@ -204,8 +227,19 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
         return {}
 
-    def _starts(self, runtime: Runtime, prepared: Prepared, family: Family) -> list[Gaussians]:
-        data, seen, k = prepared.data, prepared.seen, self.n_components
+    def _starts(
+        self, runtime: Runtime, prepared: Prepared, family: Family, k: int
+    ) -> list[Gaussians]:
+        data, seen = prepared.data, prepared.seen
+        self._keep_choice(None)
+        if self.n_components == "auto":
+            if any(
+                x is not None for x in (self.weights_init, self.means_init, self.precisions_init)
+            ):
+                raise ValueError("n_components='auto' finds its own start, so none can be given.")
+            chosen = by_bic(runtime, data, seen, family, k, self.seed_)
+            self._keep_choice(Choice(**chosen.choice))
+            return from_centers(runtime, data, family, seen, [chosen.centers])
         given = self._given(data.rows.width, family)
         if len(given) == 3:
             return [Gaussians(**given)]
@@ -249,10 +283,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return Gaussians(self.weights_, self.means_, covariances)
 
     def _n_parameters(self) -> int:
-        k, d = self.means_.shape
-        matrix = d * (d + 1) // 2
-        spreads = {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}
-        return int(spreads[self.covariance_type] + k * d + k - 1)
+        return free_parameters(self.covariance_type, *self.means_.shape)
 
     def _outputs(self) -> dict[str, Output]:
         model = self._gaussians

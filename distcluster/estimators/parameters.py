@@ -39,6 +39,7 @@ def _is_number(value: Any, kind: type = Real) -> bool:
 
 NONE = one_of(None)
 COUNT = integer(1)
+COUNT_OR_AUTO = COUNT | one_of("auto")
 POSITIVE = Rule(lambda x: _is_number(x) and x > 0, "a positive number")
 NOT_NEGATIVE = Rule(lambda x: _is_number(x) and x >= 0, "a number of 0 or more")
 FRACTION = Rule(lambda x: _is_number(x) and 0 < x < 1, "a number between 0 and 1")

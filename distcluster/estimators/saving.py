@@ -113,7 +113,7 @@ def restored(record: Mapping[str, Any]) -> Estimator:
     ):
         raise ValueError(f"This distcluster has no estimator {record['estimator']!r}.")
     model: Estimator = getattr(distcluster, record["estimator"])(**record["parameters"])
-    vars(model).update(
+    model.__dict__.update(
         record["fitted"], history_=History(record["fitted"]["history_"], record["reseeded"])
     )
     model._restore(record["state"])

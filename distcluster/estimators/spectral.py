@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+from sklearn.base import ClusterMixin
 
 from distcluster.algorithms.assignment import assign
 from distcluster.arrays import Array, Block
@@ -23,7 +23,7 @@ from distcluster.readers.dataset import Dataset
 from distcluster.storage.rows import Rows
 
 
-class SpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Spectral):  # type: ignore[misc]
+class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
     """Clusters of any shape, from the top eigenvectors of an affinity matrix that is kept in Zarr.
 
     With `W` the affinity and `D` its row sums, it finds eigenvectors of `A = D^-½ W D^-½` by an
@@ -32,7 +32,10 @@ class SpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
 
     Parameters
     ----------
-    n_clusters : int, default=8
+    n_clusters : int or "auto", default=8
+        "auto" takes the number with the largest relative gap in the spectrum.
+    max_clusters : int, default=20
+        The most that "auto" considers.
     n_components : int, optional
         The number of eigenvectors that count fully. By default, `n_clusters`.
     {spectral}
@@ -41,15 +44,17 @@ class SpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
         3k + 4 eigenvectors and scales rows to unit length. "plain" clusters the top k
         eigenvectors as they are; with "rbf" and "power", that is the paper's algorithm.
     assign_labels : {"kmeans", "gmm"}, default="kmeans"
-    n_init : int, default=4
-        Restarts of the search for centres in the embedding.
+    n_init : int, default=10
+        The most restarts of the search for centres in the embedding; three that agree end it.
     {shared}
 
     Attributes
     ----------
+    n_clusters_ : int
+    {selection}
     labels_ : ndarray or Dask array (n,)
     embedding_ : ndarray or Dask array (n, c)
-        The rows that were clustered.
+        The rows that were clustered. With landmarks, each is a mean of its landmarks' rows.
     {spectral attributes}
 
     References
@@ -67,7 +72,8 @@ class SpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
 
     _rules: ClassVar = {
         **RULES,
-        "n_clusters": rule.COUNT,
+        "n_clusters": rule.COUNT_OR_AUTO,
+        "max_clusters": rule.integer(2),
         "n_components": rule.NONE | rule.COUNT,
         "embedding": rule.one_of("auto", "plain"),
         "assign_labels": rule.one_of("kmeans", "gmm"),
@@ -77,8 +83,9 @@ class SpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
 
     def __init__(
         self,
-        n_clusters: int = 8,
+        n_clusters: int | str = 8,
         *,
+        max_clusters: int = 20,
         n_components: int | None = None,
         affinity: Any = "auto",
         metric: str = "euclidean",
@@ -94,7 +101,7 @@ class SpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
         delta: float = 0.1,
         embedding: str = "auto",
         assign_labels: str = "kmeans",
-        n_init: int = 4,
+        n_init: int = 10,
         standardize: bool = False,
         pca: int | None = None,
         missing: str = "error",
@@ -118,10 +125,18 @@ class SpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
         return self._apply(X, "labels")
 
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
-        k, style = self.n_clusters, "plain" if self.embedding == "plain" else "weighted"
-        embedded, restore = self._embed(
-            runtime, dataset, self.n_components or k, style, "n_clusters", k
+        k, choose = (
+            self._most(self.n_clusters, "n_clusters", dataset.n_samples),
+            self.n_clusters == "auto",
         )
+        if choose and self.n_components:
+            raise ValueError("n_clusters='auto' also chooses n_components, so it cannot be given.")
+        style = "plain" if self.embedding == "plain" else "weighted"
+        embedded, restore = self._embed(
+            runtime, dataset, self.n_components or k, style, "n_clusters", k, choose
+        )
+        self._keep_choice(embedded.choice)
+        self.n_clusters_ = k = embedded.choice.chosen if embedded.choice else k
         found = assign(runtime, embedded, k, self.assign_labels == "gmm", self.n_init, self.seed_)
         self._labeller = found.model
         labels = runtime.allocate(embedded.rows.grid, (), np.int32)
@@ -156,7 +171,7 @@ class SpectralClustering(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Clus
         self._labeller = state["labeller"]
 
 
-class SpectralEmbedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Spectral):  # type: ignore[misc]
+class SpectralEmbedding(Spectral):
     """Laplacian eigenmaps, from an affinity matrix that is kept in Zarr.
 
     The coordinates are scikit-learn's for the same affinity: the eigenvectors of `A` after the

@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from distcluster.algorithms import graph
+from distcluster.algorithms.dense import DenseOperator
 from distcluster.algorithms.eigen import Goal
 from distcluster.algorithms.eigenpairs import Solver, eigengap
 from distcluster.algorithms.em import History
@@ -52,7 +54,7 @@ RULES = {
 }
 
 
-class Spectral(Estimator):
+class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  # type: ignore[misc]
     embedding_: Any
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -74,7 +76,14 @@ class Spectral(Estimator):
         return dask_blocks("affinity", affinity.part, [sizes, sizes], np.empty((0, 0), np.float32))
 
     def _embed(
-        self, runtime: Runtime, dataset: Dataset, k: int, style: Any, name: str, least: int
+        self,
+        runtime: Runtime,
+        dataset: Dataset,
+        k: int,
+        style: Any,
+        name: str,
+        least: int,
+        choose: bool = False,
     ) -> tuple[Embedded, Callable[[Rows], Rows]]:
         """Return the embedding, and what gives a result a row for each of the input's."""
         if self.n_power_iter is not None and self.eigen_solver != "power":
@@ -82,7 +91,7 @@ class Spectral(Estimator):
         tol = TOLERANCE if self.eigen_tol == "auto" else self.eigen_tol
         power = self.eigen_solver == "power", self.n_power_iter, self.epsilon, self.delta
         embedder = Embedder(
-            runtime, Solver(Goal(k, k, tol, self.max_iter), self.seed_, *power), style
+            runtime, Solver(Goal(k, k, tol, self.max_iter), self.seed_, *power), style, choose
         )
         self.affinity_ = self._choose_affinity(dataset)
         restore: Callable[[Rows], Rows] = lambda rows: rows  # noqa: E731
@@ -93,7 +102,7 @@ class Spectral(Estimator):
             prepared = self._prepare(runtime, dataset)
             require_enough(prepared.data.rows.shape[0], name, max(k, least, 2))
             embedded, restore = self._embed_features(embedder, prepared), prepared.restore
-        self._describe(embedded, k)
+        self._describe(embedded, embedded.choice.chosen if embedded.choice else k)
         return embedded, restore
 
     def _choose_affinity(self, dataset: Dataset) -> str:
@@ -138,7 +147,7 @@ class Spectral(Estimator):
         rows, seen = prepared.data.rows, prepared.seen
         if callable(self.affinity):
             return embedder.function(rows, self.affinity, self.store_affinity)
-        frame = frame_of(seen.sample, seen.columns.variance)
+        frame = frame_of(seen.sample, float(seen.columns.variance.sum()))
         points = rows.map(partial(framed, frame, rows.sparse), dtype=np.float32)
         if self.affinity_ == "rbf":
             return embedder.gaussian(points, frame, self.gamma, self.store_affinity)
@@ -154,9 +163,9 @@ class Spectral(Estimator):
         self.eigenvalues_, self.residuals_ = values, spectrum.residuals
         self.eigengap_ = eigengap(values, k)
         self.history_, self.converged_ = History(spectrum.history), spectrum.converged
-        self.n_passes_ = self.n_iter_ = spectrum.products
+        self.n_passes_, self.n_iter_ = spectrum.products, len(spectrum.history)
         self.notes_ += embedded.notes
-        k -= embedded.promoted
+        k, noise = embedded.k, 1e-9 if embedded.specks else 10 * DenseOperator.noise
         if not spectrum.converged:
             _warn(
                 f"The eigenvectors had not converged after {spectrum.products} passes: their error "
@@ -170,7 +179,7 @@ class Spectral(Estimator):
                 f"the {k} asked for, so which of them go together is arbitrary. Ask for more "
                 "clusters or, with features, more neighbours."
             )
-        elif 1 < k < len(values) and levels(values)[k] <= TIED * levels(values)[k - 1] + 1e-9:
+        elif 1 < k < len(values) and levels(values)[k] <= TIED * levels(values)[k - 1] + noise:
             _warn(
                 f"Eigenvalues {k} and {k + 1} are tied at {values[k]:.6g}, so the data have no one "
                 f"best split into {k}. Look for a gap in eigenvalues_, and ask for that many."
@@ -194,9 +203,17 @@ class Spectral(Estimator):
         self._extension = state["extension"] and ByNeighbors.restored(state["extension"])
         self._n_features_out = state["width"]
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle may outlive the temporary store, so it carries what `predict` reads."""
+        state = dict(super().__getstate__())
+        if state.get("_extension"):
+            state["_extension"] = self._extension.in_memory()
+        return state
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.affinity == "precomputed"
+        tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
 

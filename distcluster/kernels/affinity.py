@@ -20,19 +20,19 @@ class Nearest:
 
     def __init__(self, rows: Block, count: int) -> None:
         self.rows = rows if sp.issparse(rows) else frozen(rows)
-        self.squares = np.full((rows.shape[0], count), np.inf, np.float32)
-        self.found = np.zeros((rows.shape[0], count), np.int64)
-        self._scratch = () if sp.issparse(rows) else _scratch(rows.shape[1])
+        shape = rows.shape[0], -(-count // LANES) * LANES
+        self._lists = aligned(shape, np.float32, np.inf), aligned(shape, np.int32), int(count)
+        self.squares, self.found = self._lists[0][:, :count], self._lists[1][:, :count]
+        self._scratch = None if sp.issparse(rows) else _scratch(rows.shape[1])
 
     def show(self, chosen: Array, points: Block, first: int) -> None:
         """Compare the chosen rows with points that are numbered from `first`."""
-        lists = self.squares, self.found
         if self._scratch:
-            pairs.scan(self.rows, chosen, frozen(points), first, *self._scratch, *lists)  # type: ignore[call-arg, arg-type]
+            pairs.scan(self.rows, chosen, frozen(points), first, *self._scratch, self._lists)
             return
         for some in np.array_split(chosen, 1 + len(chosen) * points.shape[0] // 2**21):
             squares = padded(squared_distances(self.rows[some], points), LANES, np.float32)
-            pairs.offer_all(squares, points.shape[0], first, some, *lists)
+            pairs.offer(squares, points.shape[0], first, some, self._lists)
 
 
 def gaussian(rows: Block, row_rates: Array, points: Block, point_rates: Array, tile: Array) -> None:

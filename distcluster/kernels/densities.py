@@ -12,7 +12,7 @@ from distcluster.arrays import Array
 from distcluster.kernels import simd
 from distcluster.kernels.jit import compiled, inlined
 
-BATCH = 96  # Rows summed in the working precision before the sum moves to float64.
+BATCH = 80  # Rows summed in the working precision before the sum moves to float64.
 OUTPUTS = 4  # Sums that a loop keeps in registers.
 
 
@@ -24,15 +24,6 @@ def standardize(X: Array, origin: Array, scales: Array, rows: Array) -> None:
         for at in range(0, d, 8):
             gap = simd.load_wide_part(X, i * d + at, d - at) - simd.load(origin, at)
             simd.store(rows, i * rows.shape[1] + at, gap * simd.load(scales, at))
-
-
-@compiled
-def transpose(rows: Array, panels: Array) -> None:
-    _, d, lanes = panels.shape
-    for p in range(len(panels)):
-        for lane in range(lanes):
-            for j in range(d):
-                panels[p, j, lane] = rows[p * lanes + lane, j]
 
 
 @compiled
@@ -105,14 +96,14 @@ def softmax(squares: Array, offsets: Array, largest: float, peaks: Array, sums: 
 
 
 @inlined
-def _add_outer_products(gaps: Array, weighted: Array, count: int, d: int, second: Array) -> None:
+def _add_outer_products(gaps: Array, count: int, d: int, second: Array) -> None:
     """Add to the upper triangle of `second` (D, D), and to a little below it."""
     width, lanes = gaps.shape[1], simd.BYTES // gaps.itemsize
     for at in range(0, width, lanes):
         for i in range(0, min(d, at + lanes), OUTPUTS):
             s0 = s1 = s2 = s3 = simd.full_like(gaps, 0.0)
             for m in range(0, count * width, width):
-                part = simd.load(weighted, m + at)
+                part = simd.load(gaps, m + at)
                 s0 = simd.fma(simd.broadcast(gaps, m + i), part, s0)
                 s1 = simd.fma(simd.broadcast(gaps, m + i + 1), part, s1)
                 s2 = simd.fma(simd.broadcast(gaps, m + i + 2), part, s2)
@@ -141,7 +132,7 @@ def add_moments(
     `first` is (k, D), and `second` is (k, D, D), or (k, 1, D) for variances alone. Rows whose
     responsibility in `shares` (t / L, k, L) is under `negligible` (k,) are skipped.
     """
-    chosen, amounts, gaps, weighted = scratch
+    chosen, amounts, roots, gaps = scratch
     panels, k, lanes = shares.shape
     width, full = rows.shape[1], second.shape[1] > 1
     for c in range(k):
@@ -156,6 +147,8 @@ def add_moments(
                 count += 1
             if count < BATCH and p < panels - 1:
                 continue
+            for m in range(0, count if full else 0, lanes):
+                simd.store(roots, m, simd.sqrt(simd.load(amounts, m)))
             for at in range(0, width, lanes):
                 mean = simd.load(means, c * width + at)
                 total = sums = squares = simd.full_like(rows, 0.0)
@@ -165,8 +158,7 @@ def add_moments(
                     part = gap * amount
                     total, sums = total + amount, sums + part
                     if full:
-                        simd.store(gaps, m * width + at, gap)
-                        simd.store(weighted, m * width + at, part)
+                        simd.store(gaps, m * width + at, gap * simd.broadcast(roots, m))
                     else:
                         squares = simd.fma(gap, part, squares)
                 simd.accumulate(first, c * width + at, sums)
@@ -174,5 +166,5 @@ def add_moments(
                     simd.accumulate(second, c * width + at, squares)
             totals[c] += simd.smallest(total)  # Its lanes are all alike.
             if full:
-                _add_outer_products(gaps, weighted, count, d, second[c])
+                _add_outer_products(gaps, count, d, second[c])
             count = 0

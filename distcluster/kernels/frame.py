@@ -83,12 +83,17 @@ def unit_rows(block: Block) -> Block:
 
 def squared_distances(rows: Block, points: Block) -> Array:
     """Map rows (b, d) and points (m, d) to squared distances (b, m) in float64."""
-    rows, points = rows.astype(np.float64), points.astype(np.float64)
-    if not (sp.issparse(rows) or sp.issparse(points)):
-        origin = Frame.around(points).origin  # The expanded square loses digits far from zero.
-        rows -= origin
-        points -= origin
-    squares = dense(rows @ (-2 * points.T))
-    squares += squared_lengths(rows)[:, None]
-    squares += squared_lengths(points)
-    return np.maximum(squares, 0.0, out=squares)  # type: ignore[no-any-return]
+    near, far = rows.astype(np.float64), points.astype(np.float64)
+    if both_dense := not (sp.issparse(rows) or sp.issparse(points)):
+        origin = Frame.around(far).origin  # The expanded square loses digits far from zero.
+        near -= origin
+        far -= origin
+    squares, lengths = dense(near @ (-2 * far.T)), squared_lengths(near)[:, None]
+    squares += lengths
+    squares += squared_lengths(far)
+    if both_dense:  # It still does in a far-off cluster, where the differences are taken directly.
+        doubtful = np.flatnonzero(squares < 1e-7 * lengths)
+        for some in np.array_split(doubtful, 1 + len(doubtful) * rows.shape[1] // 2**20):
+            i, j = np.divmod(some, squares.shape[1])
+            squares[i, j] = squared_lengths(np.subtract(rows[i], points[j], dtype=np.float64))
+    return np.maximum(squares, 0.0, out=squares)

@@ -19,10 +19,11 @@ from distcluster.kernels import densities
 from distcluster.kernels.densities import BATCH, OUTPUTS
 from distcluster.kernels.frame import aligned, dense, padded
 from distcluster.kernels.jit import frozen
+from distcluster.kernels.pairs import pack
 from distcluster.kernels.simd import BYTES
 
+NEGLIGIBLE = {np.float32: 2e-5, np.float64: 1e-14}  # The most of its weight that a component loses.
 TILE_VALUES = 2**18
-FLOAT32_AMPLIFICATION = 100  # Whitening may magnify float32's rounding this much, and no more.
 
 
 class Moments(NamedTuple):
@@ -110,7 +111,10 @@ class Gaussians:
     def _float32_is_enough(self) -> bool:
         reach = (self.means - self._origin) ** 2 + self.variances
         whitened = reach[:, None] @ self.factors**2 if self.matrices else reach * self.factors**2
-        return bool(whitened.max() < FLOAT32_AMPLIFICATION**2)
+        # Whitening magnifies the rounding of a covariance by `gains`, and a component's relative
+        # error costs its weight times the square in likelihood.
+        gains = whitened.reshape(len(reach), -1).max(axis=1)
+        return bool(gains.max() < 3e6 and self.weights @ gains**2 < 1e9)
 
     @cached_property
     def _single(self) -> _Working:
@@ -130,7 +134,7 @@ class _Working:
         self.origin, self.scales = padded(model._origin), padded(1 / units)
         means = (model.means - model._origin) / units
         self.means = self.centers = padded(means, self.lanes, dtype)
-        self.negligible = (model.weights * 10 * np.finfo(dtype).eps).astype(dtype)
+        self.negligible = (model.weights * NEGLIGIBLE[dtype]).astype(dtype)
         self.whitening: Array | None = None
         factors = model.factors * (units[:, None] if model.matrices else units)
         if model.tied:  # Whitened once, the rows meet spheres.
@@ -162,7 +166,7 @@ class _Working:
         panels = aligned((count, self.d, self.lanes), self.dtype, None)
         shares = aligned((count, len(self.means), self.lanes), self.dtype, None)
         whitened = rows if self.whitening is None else rows[:, : self.d] @ self.whitening
-        densities.transpose(whitened, panels)
+        pack(frozen(whitened), self.d, panels)
         if self.factors.ndim == 2:
             densities.diagonal_squares(panels, self.centers, self.factors, shares)
         else:
@@ -174,8 +178,9 @@ class _Working:
 
     def add_moments(self, rows: Array, shares: Array, weights: Array, *sums: Array) -> None:
         room = BATCH + self.lanes
-        gaps, weighted = aligned((2, room, rows.shape[1]), self.dtype, None)
-        scratch = np.empty(room, np.int64), np.empty(room, self.dtype), gaps, weighted
+        amounts, roots = np.zeros((2, room), self.dtype)
+        gaps = aligned((room, rows.shape[1]), self.dtype, None)
+        scratch = np.empty(room, np.int64), amounts, roots, gaps
         arguments = shares, weights, self.means, self.negligible, scratch
         densities.add_moments(rows, self.d, *arguments, *sums)
 

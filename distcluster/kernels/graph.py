@@ -9,7 +9,7 @@ from distcluster.kernels import simd
 from distcluster.kernels.jit import compiled, inlined
 
 AHEAD = 12  # Entries between asking for a row of the tall matrix and using it.
-STRONG = 0.25
+STRONG = 0.08  # Of a node's heaviest edge.
 
 
 @compiled

@@ -13,16 +13,28 @@ from distcluster.kernels import simd
 from distcluster.kernels.jit import compiled, inlined
 from distcluster.kernels.simd import LANES, ROWS_AT_ONCE, broadcast, fma
 
+Lists = tuple[Array, Array, int]
+"""Sorted squared distances and their points (b, ·), in whole vectors, and how many are wanted."""
+
 
 @compiled
-def _pack(points: Array, panels: Array) -> None:
-    """Lay points out as panels. The spare lanes of the last repeat its last point."""
-    m, d = points.shape
-    for p in range(-(-m // LANES)):
-        for lane in range(LANES):
-            point = np.uint64(min(p * LANES + lane, m - 1))
-            for j in range(d):
-                panels[p, j, lane] = points[point, j]
+def pack(points: Array, d: int, panels: Array) -> None:
+    """Lay the first `d` columns of points out as panels (·, d, L), a point in each lane.
+
+    The spare lanes of the last panel repeat its last point.
+    """
+    (m, width), lanes = points.shape, panels.shape[2]
+    for start in range(0, -(-m // lanes) * lanes, 8):
+        p, lane = divmod(start, lanes)
+        whole = d - d % 8 if start + 8 <= m else 0
+        for j in range(0, whole, 8):
+            simd.transpose_8x8(
+                points, start * width + j, width, panels, (p * d + j) * lanes + lane, lanes
+            )
+        for i in range(8):
+            point, target = points[min(start + i, m - 1)], panels[p, :, lane + i]
+            for j in range(np.uint64(whole), np.uint64(d)):
+                target[j] = point[j]
 
 
 @compiled
@@ -50,30 +62,34 @@ def _squares(rows: Array, chosen: Array, panels: Array, count: int, squares: Arr
 
 
 @inlined
-def _offer(squares: Array, count: int, first: int, best: Array, found: Array) -> None:
-    """Merge points `first` onwards, at `squares[:count]`, into one row's sorted lists."""
-    last = np.uint64(len(best) - 1)
-    for at in range(0, count, LANES):
-        bits = simd.at_most(simd.load(squares, at), broadcast(best, last))
-        bits &= (1 << min(LANES, count - at)) - 1
-        while bits:
-            j = at + simd.lowest_bit(bits)
-            bits &= bits - 1
-            square, place, one = squares[np.uint64(j)], last, np.uint64(1)
-            if square < best[last]:
-                while place and best[place - one] > square:
-                    best[place], found[place] = best[place - one], found[place - one]
-                    place -= one
-                best[place], found[place] = square, first + j
+def _insert(square: Array, number: Array, best: Array, found: Array, start: int) -> None:
+    """Put a point in its place in one row's sorted lists, without a branch."""
+    before, numbers_before = simd.full_like(best, -np.inf), number
+    for at in range(start, start + best.shape[1], LANES):
+        squares, numbers = simd.load(best, at), simd.load(found, at)
+        below, numbers_below = (
+            simd.shift_in(before, squares),
+            simd.shift_in(numbers_before, numbers),
+        )
+        moved = simd.where_at_most(below, square, number, numbers_below)
+        simd.store(found, at, simd.where_at_most(squares, square, numbers, moved))
+        simd.store(best, at, simd.minimum(squares, simd.maximum(below, square)))
+        before, numbers_before = squares, numbers
 
 
 @compiled
-def offer_all(
-    squares: Array, count: int, first: int, chosen: Array, best: Array, found: Array
-) -> None:
-    """`_offer` each row of `squares`, which is padded to whole vectors, to its chosen row."""
+def offer(squares: Array, count: int, first: int, chosen: Array, lists: Lists) -> None:
+    """Merge points `first` onwards, at `squares[:, :count]`, into the chosen rows' lists."""
+    best, found, wanted = lists
     for r in range(len(chosen)):
-        _offer(squares[r], count, first, best[chosen[r]], found[chosen[r]])
+        start, row = chosen[r] * best.shape[1], r * squares.shape[1]
+        for at in range(0, count, LANES):
+            bits = ~simd.at_most(broadcast(best, start + wanted - 1), simd.load(squares, row + at))
+            bits &= (1 << min(LANES, count - at)) - 1
+            while bits:
+                j = at + simd.lowest_bit(bits)
+                bits &= bits - 1
+                _insert(broadcast(squares, row + j), simd.integers(first + j), best, found, start)
 
 
 @compiled
@@ -84,17 +100,16 @@ def scan(
     first: int,
     panels: Array,
     squares: Array,
-    best: Array,
-    found: Array,
+    lists: Lists,
 ) -> None:
-    """Update the chosen rows' squared distances `best` and neighbours `found`, both (b, r)."""
+    """Offer points, which are numbered from `first`, to the chosen rows."""
     for start in range(0, len(points), squares.shape[1]):
         some = points[start : start + squares.shape[1]]
-        _pack(some, panels)
+        pack(some, some.shape[1], panels)
         for at in range(0, len(chosen), ROWS_AT_ONCE):
             six = chosen[at : at + ROWS_AT_ONCE]
             _squares(rows, six, panels, -(-len(some) // LANES), squares)
-            offer_all(squares, len(some), first + start, six, best, found)
+            offer(squares, len(some), first + start, six, lists)
 
 
 @compiled
@@ -114,7 +129,7 @@ def gaussian_tile(
     """
     for start in range(0, len(points), squares.shape[1]):
         some = points[start : start + squares.shape[1]]
-        _pack(some, panels)
+        pack(some, some.shape[1], panels)
         for at in range(0, len(rows), ROWS_AT_ONCE):
             six = numbers[at : at + ROWS_AT_ONCE]
             _squares(rows, six, panels, -(-len(some) // LANES), squares)

@@ -69,7 +69,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 
 def _bits(element: Any) -> int:
-    return 32 if isinstance(element, ir.FloatType) else 64
+    return 64 if isinstance(element, ir.DoubleType) else 32
 
 
 def _suffix(vector: Any) -> str:
@@ -191,11 +191,6 @@ def add_pair_products(builder: Any, sums: Any, rows: Any, at: Any, panel: Any, o
     return builder.add(sums, builder.add(even, odd))
 
 
-@_operation(lambda: Vector(types.int32))
-def integer_zeros(builder: Any) -> Any:
-    return ir.VectorType(_INT, LANES)(None)
-
-
 @_operation(lambda _: Vector(types.float32))
 def to_float(builder: Any, integers: Any) -> Any:
     return builder.sitofp(integers, _vector_of(ir.FloatType()))
@@ -210,6 +205,20 @@ def store_shorts(builder: Any, data: Any, offset: Any, vector: Any) -> None:
     )
     shorts = builder.trunc(bits, ir.VectorType(ir.IntType(16), LANES))
     builder.store(shorts, _address(builder, data, offset, shorts.type), align=1)
+
+
+@_operation(_same)
+def shift_in(builder: Any, before: Any, vector: Any) -> Any:
+    """Move each lane up by one. The last lane of `before` comes in."""
+    count = vector.type.count
+    mask = ir.VectorType(_INT, count)(list(range(count - 1, 2 * count - 1)))
+    return builder.shuffle_vector(before, vector, mask)
+
+
+@_operation(lambda _: Vector(types.int32))
+def integers(builder: Any, value: Any) -> Any:
+    """An int32 in every lane."""
+    return _spread(builder, builder.trunc(value, _INT), LANES)
 
 
 @_operation(_same)
@@ -261,7 +270,7 @@ def at_most(builder: Any, a: Any, b: Any) -> Any:
     return builder.zext(bits, ir.IntType(64))
 
 
-@_operation(_same)
+@_operation(lambda a, b, then, _: then)
 def where_at_most(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<=", a, b), then, otherwise)
 

@@ -101,7 +101,7 @@ def _score(prepared: Search, scratch: Scratch, count: int, p: int) -> None:
     for at in range(0, count, ROWS_AT_ONCE):
         m0, m1, m2 = chosen[at], chosen[min(at + 1, last)], chosen[min(at + 2, last)]
         m3, m4, m5 = chosen[min(at + 3, last)], chosen[min(at + 4, last)], chosen[min(at + 5, last)]
-        s0 = s1 = s2 = s3 = s4 = s5 = simd.integer_zeros()
+        s0 = s1 = s2 = s3 = s4 = s5 = simd.integers(0)
         for j in range(pairs):
             column = (p * pairs + j) * LANES
             s0 = add_pair_products(s0, rows, m0 * stride + j, panels, column)

@@ -117,6 +117,16 @@ class TiledRows(Rows):
     def read(self, start: int, stop: int) -> Block:
         return stack([self._band(*part) for part in overlaps(self.edges, start, stop)])
 
+    def part(self, rows: slice, columns: slice) -> Block:
+        edges = list(itertools.accumulate((x.shape[1] for x in self.bands[0]), initial=0))
+        across = list(overlaps(edges, columns.start, columns.stop))
+        return np.block(
+            [
+                [self.bands[i][j].part(slice(top, bottom), slice(*ends)) for j, *ends in across]
+                for i, top, bottom in overlaps(self.edges, rows.start, rows.stop)
+            ]
+        )
+
     def _band(self, number: int, start: int, stop: int) -> Block:
         tiles = [tile.read(start, stop) for tile in self.bands[number]]
         if len(tiles) == 1:

@@ -71,6 +71,13 @@ class RawRows(Rows):
         values = values.view(self.stored_dtype).reshape(shape, order="F" if self.fortran else "C")
         return np.ascontiguousarray(values, self.dtype)
 
+    def part(self, rows: slice, columns: slice) -> Array:
+        if not self.is_local:
+            return super().part(rows, columns)  # type: ignore[no-any-return]
+        order: Any = "F" if self.fortran else "C"
+        mapped = np.memmap(self.name, self.stored_dtype, "r", self.offset, self.shape, order)
+        return np.array(mapped[rows, columns], self.dtype)
+
     def expect(self, span: Span) -> None:
         if self.is_local:
             for part in self._ranges(span.start, span.stop):

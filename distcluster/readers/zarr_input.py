@@ -93,13 +93,17 @@ class ZarrRows(ChunkedRows):
         return {**super().__getstate__(), "_array": None}
 
     def decode(self, start: int, stop: int) -> Array:
+        return self.part(slice(start, stop), slice(None))
+
+    def part(self, rows: slice, columns: slice) -> Array:
         if self._array is None:
             self._array = zarr.open_array(self.url, path=self.path, mode="r")
         try:
             with reaching(self.name):
-                return np.asarray(self._array[start:stop])
+                return np.asarray(self._array[(rows, columns)[: len(self.shape)]])
         except (ValueError, RuntimeError) as error:
-            raise OSError(f"{self.name} is damaged in rows {start} to {stop}: {error}") from None
+            place = f"rows {rows.start} to {rows.stop}"
+            raise OSError(f"{self.name} is damaged in {place}: {error}") from None
 
     def _files(self, start: int, stop: int) -> Iterator[tuple[str, tuple[int, ...]]]:
         """The path and the first corner of each file that holds some of these rows."""

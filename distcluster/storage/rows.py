@@ -37,6 +37,7 @@ class Grid:
     @classmethod
     def of(cls, n: int, width: int) -> Grid:
         """Blocks that are quick to hold, and numerous enough to share out, for rows this wide."""
+        n, width = int(n), int(width)
         fits = min(MAX_BLOCK_ROWS, max(1, BLOCK_VALUES // max(width, 1)))
         shared = max(MIN_BLOCK_ROWS, -(-n // BLOCKS_TO_SHARE))
         # Powers of two line up with each other, and with most users' chunks.
@@ -84,7 +85,9 @@ class Rows(ABC):
 
     def part(self, rows: slice, columns: slice) -> Block:
         """Return a rectangle. Sources that can skip the other columns do."""
-        return self.read(rows.start, rows.stop)[:, columns]
+        spans = self.grid.covering(rows.start, rows.stop)
+        ends = ((max(span.start, rows.start), min(span.stop, rows.stop)) for span in spans)
+        return stack([self.read(start, stop)[:, columns].copy() for start, stop in ends])
 
     def whole(self) -> Block:
         return self.read(0, self.shape[0])
