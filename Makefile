@@ -1,24 +1,32 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-cluster soak lint benchmark
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@
 
-demo: .venv/installed
+demo: $(VENV)/installed
 	$(BIN)/python examples/digits.py
 
-test: .venv/installed
+test: $(VENV)/installed
 	$(BIN)/python -m pytest -q
 
-lint: .venv/installed
+# These two need Linux, and the programs that .ci/install provides.
+test-cluster: $(VENV)/installed
+	tests/cluster/isolated $(BIN)/python -m pytest -q tests/cluster
+
+soak: $(VENV)/installed
+	tests/cluster/isolated $(BIN)/python tests/cluster/soak.py
+
+lint: $(VENV)/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: .venv/installed
+benchmark: $(VENV)/installed
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
 	$(BIN)/python -m benchmarks $(CASES)

@@ -154,12 +154,11 @@ class Cluster:
     def _wait(
         self, folds: dict[Any, int], roots: list[Any], advance: Callable[[int], None]
     ) -> None:
-        from distributed import wait
-
         pending = dict(folds)
         while pending or not all(future.done() for future in roots):
             try:
-                wait(roots, POLL_SECONDS)
+                for root in roots:
+                    root.exception(POLL_SECONDS)
             except TimeoutError:
                 self._workers()  # Says so if the last one has gone.
             for future in [future for future in pending if future.done()]:

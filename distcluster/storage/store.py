@@ -128,12 +128,17 @@ class Store:
         return bool(self.names())
 
     def move_to(self, target: Store) -> None:
+        """Move a folder or a single file."""
         if self.is_local:
             os.replace(self.url, target.url)
             return
         # An object store copies file by file, so the record that marks completion goes last.
-        for name in sorted(self.names(), key="zarr.json".__eq__):
-            self._call("mv", f"{self.url}/{name}", f"{target.url}/{name}", recursive=True)
+        root = self.filesystem._strip_protocol(self.url)
+        names = [path.removeprefix(root) for path in self._call("find", root)]
+        for last in (False, True):
+            if batch := [name for name in names if (name == "/zarr.json") == last]:
+                self._call("copy", *([x.url + name for name in batch] for x in (self, target)))
+        self.remove()
 
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
