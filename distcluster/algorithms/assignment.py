@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from distcluster.algorithms.em import Data
-from distcluster.algorithms.kmeans import kmeans, seeds
+from distcluster.algorithms.kmeans import LEAST_SAMPLE, kmeans, seeds
 from distcluster.algorithms.lloyd import Lloyd
 from distcluster.algorithms.mixture import EM, Family, from_centers, mixture
 from distcluster.algorithms.spectral import Embedded
@@ -21,6 +21,7 @@ from distcluster.storage.stage import Stage
 
 MAX_ITER = 100
 AGREEING = 3
+RESTART_WORK = 10**8  # With many clusters, each search already averages over many choices.
 LEAST_GAIN = 1e-5
 GMM_RIDGE = 0.01  # Of the mean variance within clusters. An embedding's are nearly flat.
 
@@ -47,9 +48,9 @@ def assign(
         if promoted:
             kept = data.rows.map(partial(_if_core, promoted), placed, tail=(), dtype=np.float64)
             core = Data(data.rows, kept)
-        points = seeds(
-            runtime, core, seen.columns.weight, k - promoted, restarts, False, seed, AGREEING
-        )[0]
+        work = k * data.rows.width * min(data.rows.shape[0], LEAST_SAMPLE)
+        tries, total = min(restarts, max(AGREEING, RESTART_WORK // work)), seen.columns.weight
+        points = seeds(runtime, core, total, k - promoted, tries, False, seed, AGREEING)[0]
         if promoted:
             points = block_diag(points[:, :-promoted], np.eye(promoted))
         found = kmeans(runtime, weighted, [Lloyd(Centers(points), least_gain=LEAST_GAIN)], MAX_ITER)

@@ -14,7 +14,6 @@ from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import Grid, Rows, Span
 
 MAX_PANEL_TILES = 8
-READ_AHEAD = 2
 
 
 def panel_grid(tiles: Grid) -> Grid:
@@ -31,7 +30,7 @@ def product(
         runtime.allocate(packed_grid(panels), (tall.width,), np.float32, side if keep else None)
         for side in ("row_sums", "column_sums")
     ]
-    kernel, task_bytes = partial(_multiply, tiles, panels, tall), 12 * tiles.grid.step**2
+    kernel, task_bytes = partial(_multiply, tiles, panels, tall), 20 * tiles.grid.step**2
     runtime.run(name, kernel, sides[0].grid, into=sides, task_bytes=task_bytes)
     return panels, partial(_add_up, panels, *sides)
 
@@ -43,10 +42,8 @@ def _multiply(tiles: Tiles, panels: Grid, tall: Rows, place: Span) -> tuple[Arra
         block[: span.stop - span.start] = tall.block(span)
     rows, columns = (list(tiles.grid.covering(span.start, span.stop)) for span in spans)
     pairs, t = [(i, j) for j in columns for i in rows if i <= j], tiles.grid.step
-    for number, (i, j) in enumerate(pairs):
-        for coming in pairs[number + READ_AHEAD if number else 0 : number + READ_AHEAD + 1]:
-            tiles.expect(*coming)
-        tile, a, b = tiles.tile(i, j), i.start - spans[0].start, j.start - spans[1].start
+    for (i, j), tile in zip(pairs, tiles.each(pairs), strict=True):
+        a, b = i.start - spans[0].start, j.start - spans[1].start
         top[a : a + t] += tile @ right[b : b + t]
         if i != j:
             bottom[b : b + t] += (left[a : a + t].T @ tile).T

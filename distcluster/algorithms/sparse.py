@@ -99,39 +99,74 @@ def multiply(
     tall: Rows,
     *others: Rows,
     finish: Callable[..., Array] | None = None,
-    dtype: Any = None,
 ) -> Rows:
-    """Return `matrix @ tall`, or `finish` of each block of it and of the others."""
-    result = runtime.allocate(matrix.grid, (tall.width,), dtype or tall.dtype)
-    kernel = partial(_multiply, tall, finish)
-    runtime.run("product", kernel, matrix, *others, into=[result], task_bytes=50e6)
+    """Return `matrix @ tall`, or `finish` of each block of it and of the others.
+
+    Each process holds as large a window of `tall` as it has room for, and there is a pass for each.
+    """
+    n, step = tall.shape[0], tall.grid.step
+    fits = step * max(1, runtime.budget.half // 2 // (tall.nbytes // n * step))
+    sums: list[Rows] = []
+    for window in Grid(n, n if isinstance(tall, MemoryRows) else fits):
+        last, result = window.stop == n, runtime.allocate(matrix.grid, (tall.width,), tall.dtype)
+        kernel = partial(
+            _multiply, _hold(runtime, tall, window), window, len(sums), finish if last else None
+        )
+        runtime.run(
+            "product", kernel, matrix, *sums, *others * last, into=[result], task_bytes=50e6
+        )
+        sums = [result]
+        del kernel
     return result
 
 
+def _hold(runtime: Runtime, tall: Rows, window: Span) -> Callable[[], Array]:
+    """Return what gives a task the window, which each process reads once."""
+    if runtime.cluster or isinstance(tall, MemoryRows):
+        return partial(runtime.cached(tall).block, window)
+    held = MemoryRows(
+        aligned((window.stop - window.start, tall.width), tall.dtype, None),
+        Grid(window.stop - window.start, tall.grid.step),
+    )
+
+    def read(span: Span) -> Array:
+        return tall.read(window.start + span.start, window.start + span.stop)  # type: ignore[no-any-return]
+
+    runtime.run("window", read, held.grid, into=[held])
+    return held.whole
+
+
 def _multiply(
-    tall: Rows, finish: Callable[..., Array] | None, block: Sparse, *others: Array
+    read: Callable[[], Array],
+    window: Span,
+    begun: int,
+    finish: Callable[..., Array] | None,
+    block: Sparse,
+    *others: Array,
 ) -> Array:
-    product = block_product(block, tall)
-    return finish(product, *others) if finish else product
+    product = _add_product(block, read(), window, *others[:begun])
+    return finish(product, *others[begun:]) if finish else product
+
+
+def _add_product(block: Sparse, tall: Array, window: Span, sums: Array | None = None) -> Array:
+    m, lanes = tall.shape[1], BYTES // tall.itemsize
+    tall = padded(tall, lanes, tall.dtype) if m % lanes else tall
+    out = (
+        aligned((block.shape[0], tall.shape[1]), tall.dtype)
+        if sums is None
+        else padded(sums, lanes, tall.dtype)
+    )
+    add_product(
+        *map(frozen, (block.data, block.indices, block.indptr)), frozen(tall), window.start, out
+    )
+    return out[:, :m]
 
 
 def block_product(block: Sparse, tall: Rows) -> Array:
-    """Return `block @ tall`. The indices must be sorted."""
-    lanes = BYTES // tall.dtype.itemsize
-    product = aligned((block.shape[0], -(-tall.width // lanes) * lanes), tall.dtype)
-    windows = [Span(0, 0, tall.shape[0])]
-    if not isinstance(tall, MemoryRows):
-        windows = [
-            tall.grid.span(x) for x in np.flatnonzero(np.bincount(block.indices // tall.grid.step))
-        ]
-    parts = (
-        frozen(block.data),
-        frozen(block.indices),
-        block.indptr[:-1].copy(),
-        frozen(block.indptr[1:]),
-    )
-    for window in windows:
-        part = tall.block(window)
-        part = padded(part, lanes, part.dtype) if tall.width % lanes else part
-        add_product(*parts, frozen(part), window.start, product)
-    return product[:, : tall.width]
+    """Return `block @ tall`, reading only the blocks of `tall` that it needs."""
+    if isinstance(tall, MemoryRows):
+        return _add_product(block, tall.whole(), Span(0, 0, tall.shape[0]))
+    sums = np.zeros((block.shape[0], tall.width), tall.dtype)
+    for number in np.unique(block.indices // tall.grid.step).tolist():
+        sums = _add_product(block, tall.block(span := tall.grid.span(number)), span, sums)
+    return sums

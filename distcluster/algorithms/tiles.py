@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +18,8 @@ from distcluster.kernels.affinity import NEGLIGIBLE, gaussian
 from distcluster.kernels.frame import dense
 from distcluster.kernels.simd import LANES
 from distcluster.storage.rows import Grid, Rows, Span, WritableRows
+
+READ_AHEAD = 2
 
 
 def tile_grid(n: int) -> Grid:
@@ -45,8 +50,8 @@ class Tiles(ABC):
     def tile(self, left: Span, right: Span) -> Array:
         """Return a tile on or above the diagonal, with zeros up to the full size."""
 
-    def expect(self, left: Span, right: Span) -> None:  # noqa: B027
-        """Hear that a tile will be asked for soon."""
+    def each(self, pairs: Sequence[tuple[Span, Span]]) -> Iterator[Array]:
+        return itertools.starmap(self.tile, pairs)
 
     def part(self, rows: slice, columns: slice) -> Array:
         """Return any one tile of the whole matrix, at its true size."""
@@ -130,9 +135,19 @@ class StoredTiles(Tiles):
         self.packed.put(self._place(left, right), tile := self.source.tile(left, right))
         return tile
 
-    def expect(self, left: Span, right: Span) -> None:
-        if self.source is None:
-            self.packed.expect(self._place(left, right))
+    def each(self, pairs: Sequence[tuple[Span, Span]]) -> Iterator[Array]:
+        """Read the next tiles while this one is multiplied."""
+        if self.source or len(pairs) == 1:
+            yield from super().each(pairs)
+            return
+        with ThreadPoolExecutor(1) as reader:
+            coming: deque[Future[Array]] = deque()
+            for pair in pairs:
+                coming.append(reader.submit(self.tile, *pair))
+                if len(coming) > READ_AHEAD:
+                    yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
 
     def _place(self, left: Span, right: Span) -> Span:
         return self.packed.grid.span(pair_number(left.number, right.number))

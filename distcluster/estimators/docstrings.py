@@ -57,7 +57,8 @@ _PARTS = {
         affinity_matrix_ : Dask array (n, n), or (n, m) for landmarks
             `W`, with a zero diagonal, or the factor `F` of `A = F Fᵀ`, read from Zarr.
         eigenvalues_, residuals_ : ndarray
-            Of `A`, largest first, with |A v - λ v| for each. Those after the k-th are rough.
+            Of `A`, largest first, with |A v - λ v| for each (for landmarks, that of the m × m
+            problem). Those after the k-th are rough.
         eigenvectors_ : ndarray or Dask array
         eigengap_ : float
             The k-th eigenvalue over the next.

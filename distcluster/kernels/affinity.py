@@ -2,33 +2,44 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import scipy.sparse as sp
 
 from distcluster.arrays import Array, Block
-from distcluster.kernels import pairs
+from distcluster.kernels import pairs, sieve
 from distcluster.kernels.frame import aligned, padded, squared_distances
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import LANES, ROWS_AT_ONCE
 
 PANEL_VALUES = 2**16  # The points that are packed at once stay in the second-level cache.
+SIEVE_COLUMNS = 48
 NEGLIGIBLE = 1e-30
 
 
 class Nearest:
     """For each of some rows (b, d), the `count` nearest of the points that it has been shown."""
 
+    _scan: Any
+    _scratch: Any
+
     def __init__(self, rows: Block, count: int) -> None:
         self.rows = rows if sp.issparse(rows) else frozen(rows)
         shape = rows.shape[0], -(-count // LANES) * LANES
         self._lists = aligned(shape, np.float32, np.inf), aligned(shape, np.int32), int(count)
         self.squares, self.found = self._lists[0][:, :count], self._lists[1][:, :count]
-        self._scratch = None if sp.issparse(rows) else _scratch(rows.shape[1])
+        if not sp.issparse(rows):
+            d = rows.shape[1]
+            long = d >= SIEVE_COLUMNS
+            self._scan, self._scratch = (
+                (sieve.scan, sieve.Scratch.of(d)) if long else (pairs.scan, _scratch(d))
+            )
 
     def show(self, chosen: Array, points: Block, first: int) -> None:
         """Compare the chosen rows with points that are numbered from `first`."""
-        if self._scratch:
-            pairs.scan(self.rows, chosen, frozen(points), first, *self._scratch, self._lists)
+        if not sp.issparse(self.rows):
+            self._scan(self.rows, chosen, frozen(points), first, self._scratch, self._lists)
             return
         for some in np.array_split(chosen, 1 + len(chosen) * points.shape[0] // 2**21):
             squares = padded(squared_distances(self.rows[some], points), LANES, np.float32)

@@ -8,28 +8,32 @@ from distcluster.arrays import Array
 from distcluster.kernels import simd
 from distcluster.kernels.jit import compiled, inlined
 
-AHEAD = 12  # Entries between asking for a row of the tall matrix and using it.
+AHEAD = 1  # Rows between asking for parts of the tall matrix and using them.
+CACHE_BYTES = 2**25
 STRONG = 0.08  # Of a node's heaviest edge.
 
 
 @compiled
 def add_product(
-    data: Array, indices: Array, cursors: Array, ends: Array, tall: Array, first: int, out: Array
+    data: Array, indices: Array, indptr: Array, tall: Array, first: int, out: Array
 ) -> None:
     """Add to `out` (b, m) the terms that fall in `tall`, whose rows are numbered from `first`.
 
-    Each row's entries run from its cursor, which is moved on, so a tall matrix can be shown a
-    window at a time with the same rounding as all at once. `m` is a whole number of vectors.
+    Indices are sorted, so a tall matrix can be shown a window at a time with the same rounding as
+    all at once. `m` is a whole number of vectors.
     """
     width, lanes, limit = tall.shape[1], simd.BYTES // tall.itemsize, first + len(tall)
+    one, far = np.uint64(1), tall.size * tall.itemsize > CACHE_BYTES
     for i in range(len(out)):
-        start = stop = np.uint64(cursors[i])
-        while stop < np.uint64(ends[i]) and indices[stop] < limit:
-            coming = indices[min(stop + np.uint64(AHEAD), np.uint64(len(indices) - 1))] - first
-            for at in range(0, width, lanes):
-                simd.prefetch(tall, min(max(coming, 0), len(tall)) * width + at)
-            stop += np.uint64(1)
-        cursors[i] = stop
+        start, stop = np.uint64(indptr[i]), np.uint64(indptr[i + 1])
+        while start < stop and indices[start] < first:
+            start += one
+        while start < stop and indices[stop - one] >= limit:
+            stop -= one
+        if far and i + AHEAD < len(out):
+            for j in indices[indptr[i + AHEAD] : indptr[i + AHEAD + 1]]:
+                for at in range(0, width, lanes):
+                    simd.prefetch(tall, (j - first) * width + at if first <= j < limit else 0)
         for at in range(0, width if stop > start else 0, lanes):
             total = simd.load(out, i * width + at)
             for entry in range(start, stop):

@@ -62,7 +62,7 @@ def _squares(rows: Array, chosen: Array, panels: Array, count: int, squares: Arr
 
 
 @inlined
-def _insert(square: Array, number: Array, best: Array, found: Array, start: int) -> None:
+def insert(square: Array, number: Array, best: Array, found: Array, start: int) -> None:
     """Put a point in its place in one row's sorted lists, without a branch."""
     before, numbers_before = simd.full_like(best, -np.inf), number
     for at in range(start, start + best.shape[1], LANES):
@@ -89,7 +89,7 @@ def offer(squares: Array, count: int, first: int, chosen: Array, lists: Lists) -
             while bits:
                 j = at + simd.lowest_bit(bits)
                 bits &= bits - 1
-                _insert(broadcast(squares, row + j), simd.integers(first + j), best, found, start)
+                insert(broadcast(squares, row + j), simd.integers(first + j), best, found, start)
 
 
 @compiled
@@ -98,11 +98,11 @@ def scan(
     chosen: Array,
     points: Array,
     first: int,
-    panels: Array,
-    squares: Array,
+    scratch: tuple[Array, Array],
     lists: Lists,
 ) -> None:
     """Offer points, which are numbered from `first`, to the chosen rows."""
+    panels, squares = scratch
     for start in range(0, len(points), squares.shape[1]):
         some = points[start : start + squares.shape[1]]
         pack(some, some.shape[1], panels)

@@ -1,7 +1,6 @@
 """The search for the nearest centre when rows are long: a panel of 16 centres at a time.
 
-Rows and centres are scaled to the same length and rounded to int16, which multiplies twice as fast
-as float32. Only the groups of panels that a row's bounds leave open are searched.
+Scores come from int16 products, and only for the groups of panels that a row's bounds leave open.
 """
 
 from __future__ import annotations
@@ -12,12 +11,11 @@ import numpy as np
 
 from distcluster.arrays import Array
 from distcluster.kernels import simd
-from distcluster.kernels.exact import HUGE, SLACK, TINY, nearer, squared_distance, to_frame
+from distcluster.kernels.exact import HUGE, SLACK, TINY, nearer, squared_distance
 from distcluster.kernels.frame import Frame, aligned, padded
 from distcluster.kernels.jit import inlined
-from distcluster.kernels.simd import LANES, ROWS_AT_ONCE, add_pair_products, fma, full_like
-
-LENGTH = 32_000.0  # No entry overflows int16, nor any product int32.
+from distcluster.kernels.shorts import LENGTH, product_error, round_row, six_products
+from distcluster.kernels.simd import LANES, ROWS_AT_ONCE, fma, full_like
 
 
 class Scratch(NamedTuple):
@@ -60,9 +58,8 @@ class Search(NamedTuple):
         norms[k:] = np.inf
         span, group_of = LANES * -(-count // LANES), np.empty(k, np.int64)
         group_of[order] = np.arange(k) // span
-        # Rounding moves a vector by at most √d / 2 steps, and so a score by 2 |x| |c| √d / LENGTH,
-        # where |x| |c| <= |x|² + |x| distance <= 2 (|x|² + distance² / 4).
-        rounding = 4.1 * d**0.5 / LENGTH
+        # Twice the product, and |x| |c| <= |x| (|x| + distance) <= 2 |x|² + distance² / 2.
+        rounding = 4 * product_error(d)
         frame_parts = padded(centers), padded(frame.origin), frame.scale
         return cls(
             *frame_parts, panels, factors, norms, rounding, order, group_of, span, -(-k // span)
@@ -81,41 +78,18 @@ class Search(NamedTuple):
 
 
 @inlined
-def _round_row(X: Array, i: int, prepared: Search, scratch: Scratch, m: int) -> None:
-    row, squares = scratch.row, full_like(scratch.row, 0.0)
-    to_frame(X, i, prepared.origin, prepared.scale, row, 0)
-    for at in range(0, row.size, LANES):
-        squares = fma(simd.load(row, at), simd.load(row, at), squares)
-    norm = scratch.norms[m] = simd.total(squares)
-    unit = scratch.units[m] = np.sqrt(norm + TINY) / LENGTH
-    steps = full_like(row, 1 / unit)
-    for at in range(0, row.size, LANES):
-        simd.store_shorts(scratch.rows, (m * row.size + at) // 2, simd.load(row, at) * steps)
-
-
-@inlined
 def _score(prepared: Search, scratch: Scratch, count: int, p: int) -> None:
     """Score the first `count` chosen rows against panel `p`."""
-    rows, chosen, panels = scratch.rows, scratch.chosen, prepared.panels
-    pairs, stride, last = panels.shape[1], rows.shape[1], count - 1
     for at in range(0, count, ROWS_AT_ONCE):
-        m0, m1, m2 = chosen[at], chosen[min(at + 1, last)], chosen[min(at + 2, last)]
-        m3, m4, m5 = chosen[min(at + 3, last)], chosen[min(at + 4, last)], chosen[min(at + 5, last)]
-        s0 = s1 = s2 = s3 = s4 = s5 = simd.integers(0)
-        for j in range(pairs):
-            column = (p * pairs + j) * LANES
-            s0 = add_pair_products(s0, rows, m0 * stride + j, panels, column)
-            s1 = add_pair_products(s1, rows, m1 * stride + j, panels, column)
-            s2 = add_pair_products(s2, rows, m2 * stride + j, panels, column)
-            s3 = add_pair_products(s3, rows, m3 * stride + j, panels, column)
-            s4 = add_pair_products(s4, rows, m4 * stride + j, panels, column)
-            s5 = add_pair_products(s5, rows, m5 * stride + j, panels, column)
-        _keep(prepared, scratch, p, m0, s0)
-        _keep(prepared, scratch, p, m1, s1)
-        _keep(prepared, scratch, p, m2, s2)
-        _keep(prepared, scratch, p, m3, s3)
-        _keep(prepared, scratch, p, m4, s4)
-        _keep(prepared, scratch, p, m5, s5)
+        six = scratch.chosen[at:count]
+        s0, s1, s2, s3, s4, s5 = six_products(scratch.rows, six, prepared.panels, p)
+        last = len(six) - 1
+        _keep(prepared, scratch, p, six[0], s0)
+        _keep(prepared, scratch, p, six[min(1, last)], s1)
+        _keep(prepared, scratch, p, six[min(2, last)], s2)
+        _keep(prepared, scratch, p, six[min(3, last)], s3)
+        _keep(prepared, scratch, p, six[min(4, last)], s4)
+        _keep(prepared, scratch, p, six[min(5, last)], s5)
 
 
 @inlined
@@ -215,7 +189,9 @@ def search(
     scores, lows, span, groups = scratch.scores, scratch.lows, prepared.span, prepared.groups
     width, zero, infinite = scores.shape[1], full_like(lows, 0.0), full_like(lows, np.inf)
     for m in range(len(needy)):
-        _round_row(X, needy[m], prepared, scratch, m)
+        scratch.norms[m], scratch.units[m] = round_row(
+            X, needy[m], prepared.origin, prepared.scale, scratch.row, scratch.rows, m
+        )
         needs[m] |= 1 << prepared.group_of[labels[needy[m]]]
         simd.store(lows, m * LANES, infinite)
     for g in range(groups):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import threading
 from abc import abstractmethod
@@ -14,14 +13,7 @@ from distcluster.arrays import Array
 from distcluster.readers.blocks import grid_for, plain, plain_dtype
 from distcluster.readers.files import File
 from distcluster.storage.rows import Rows, Span, stack
-from distcluster.storage.store import Store
-
-
-def read_ahead(path: str, start: int = 0, size: int = 0) -> None:
-    """Have the operating system start reading part of a file, or all of it."""
-    if hasattr(os, "posix_fadvise"):
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_WILLNEED)
+from distcluster.storage.store import Store, read_ahead
 
 
 class RawRows(Rows):

@@ -15,8 +15,9 @@ from zarr.storage import FsspecStore, LocalStore
 
 from distcluster.arrays import Array
 from distcluster.readers.files import File, reaching, redact
-from distcluster.readers.in_place import ChunkedRows, SlicedRows, read_ahead
+from distcluster.readers.in_place import ChunkedRows, SlicedRows
 from distcluster.storage.rows import Span
+from distcluster.storage.store import read_ahead
 
 
 def open_zarr(file: File) -> Any:

@@ -108,9 +108,8 @@ class Store:
 
     def expect(self, name: str) -> None:
         """Have the operating system start reading a file that will be needed soon."""
-        if self.is_local and hasattr(os, "posix_fadvise"):
-            with contextlib.suppress(OSError), open(f"{self.url}/{name}", "rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+        if self.is_local:
+            read_ahead(f"{self.url}/{name}")
 
     def has(self, name: str) -> bool:
         return bool(self._call("exists", f"{self.url}/{name}"))
@@ -177,3 +176,12 @@ def _remove(url: str, pid: int) -> None:
 def _reopen(url: str, owners: list[str]) -> Store:
     # A copy made in the owning process keeps the folder alive, as the original does.
     return Store(url, tuple(filter(None, map(_OWNERS.get, owners))))
+
+
+def read_ahead(path: str, start: int = 0, size: int = 0) -> None:
+    """Have the operating system start reading part of a file, or all of it."""
+    if hasattr(os, "posix_fadvise"):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            stop = start + (size or os.fstat(file.fileno()).st_size)
+            for at in range(start, stop, 2**20):  # Linux cuts a longer request short.
+                os.posix_fadvise(file.fileno(), at, min(2**20, stop - at), os.POSIX_FADV_WILLNEED)
