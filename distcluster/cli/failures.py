@@ -43,7 +43,9 @@ def _explain(error: Exception, again: str) -> str:
 
     text = redact(str(error)).strip()
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
-        return f"The disk is full. Make room on it, or write to a larger one.{again}"
+        if error.strerror != os.strerror(error.errno):  # A store's own message names the disk.
+            return redact(f"{error.strerror}.{again}")
+        return f"The disk is full ({error.strerror}). Make room, or write to another.{again}"
     if isinstance(error, MemoryError):
         return f"Memory ran out. Give a --memory-limit below what is free.{again}"
     if isinstance(error, OSError) and error.filename:

@@ -66,8 +66,8 @@ def _picture(facts: Facts, profile: Mapping[str, Any]) -> dict[str, Any]:
 
 def _evidence(summary: Summary, facts: Facts) -> dict[str, Any]:
     history, values, k = facts["history"], facts["eigenvalues"] or [], summary["n_clusters"]
-    # With hundreds of clusters, only the eigenvalues around the gap can be told apart.
-    numbers = range(max(1, k - 40), min(len(values), k + 40) + 1)
+    # Eigenvalues far from the gap would dwarf it.
+    numbers = range(max(1, k - 40), min(len(values), k + 6 + min(k, 20)) + 1)
     levels = [max(1 - values[i - 1], 0.0) for i in numbers]
     found, steps = summary["selection"], range(1, len(history) + 1)
     reseeded = [step + 1 for step in facts["reseeded"]]
