@@ -1,10 +1,12 @@
-"""Names for the arrays that pass between the layers.
+"""The arrays that pass between the layers.
 
 Throughout the package `n` counts all rows, `b` rows in a block, `d` features and `k` clusters.
 """
 
+import math
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -12,3 +14,16 @@ Sparse: TypeAlias = Any
 """A `scipy.sparse.csr_array`."""
 Block: TypeAlias = Any
 """Some rows of a matrix: an `Array` or a `Sparse`."""
+
+ALIGNMENT = 64
+
+
+def aligned(shape: tuple[int, ...], dtype: Any, fill: float | None = 0.0) -> Array:
+    """An array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    start = -raw.__array_interface__["data"][0] % ALIGNMENT
+    values: Array = raw[start : start + size].view(dtype).reshape(shape)
+    if fill is not None:
+        values.fill(fill)
+    return values

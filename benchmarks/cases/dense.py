@@ -16,7 +16,7 @@ from benchmarks.inputs import Points, Public
 PAPER_PASSES = {"satimage": 12, "segment": 16, "vehicle": 12, "vowel": 12}
 LETTER = {"affinity": "rbf", "gamma": 0.03}
 LARGE = Blobs(d=16, k=10)
-COLUMNS = 48  # As in the default fit with this k.
+COLUMNS = 32  # As in the default fit with this k.
 
 
 def one_product(work_dir: Path, X: np.ndarray) -> None:

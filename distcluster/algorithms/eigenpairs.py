@@ -36,8 +36,8 @@ class Solver:
     delta: float = 0.1
 
     def dense(self, runtime: Runtime, operator: Operator) -> Spectrum:
-        # Extra columns are nearly free beside reading the matrix, and each saves passes.
-        width = _whole_vectors(max(2 * self.goal.k + 18, self.goal.rough + 8))
+        # Extra columns cost little beside reading the matrix, and they save passes.
+        width = _whole_vectors(max(2 * self.goal.k + 12, self.goal.rough + 2))
 
         def accelerated(goal: Goal, stage: Stage | None) -> Spectrum:
             return self._from_random(runtime, operator, goal, width, stage)

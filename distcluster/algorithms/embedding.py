@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from distcluster.algorithms.eigen import Spectrum
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.frame import squared_lengths
@@ -17,9 +18,9 @@ CLEAR_GAP = 3.0
 BASIS_VALUES = 2**25
 
 
-def vectors_wanted(n: int, k: int) -> int:
+def vectors_wanted(n: int, k: int, cost: int) -> int:
     """How many eigenvectors to weigh. On a large graph the later ones cost more than they give."""
-    return min(n, 3 * k + 4, max(k + 8, BASIS_VALUES // n // 16 * 16 - 2))
+    return min(n, 3 * k + 4, max(k + 8, BASIS_VALUES // (n * cost) // 16 * 16 - 2))
 
 
 def speck_rows(n: float, k: int) -> float:
@@ -59,7 +60,7 @@ def column_weights(values: Array, k: int) -> Array:
 
 
 def outlier_vectors(
-    runtime: Runtime, vectors: Rows, masses: Rows | None, n: int, k: int
+    runtime: Runtime, spectrum: Spectrum, masses: Rows | None, n: int, k: int
 ) -> int | None:
     """Count the eigenvectors, before the k-th useful one, that belong to a handful of rows.
 
@@ -67,10 +68,11 @@ def outlier_vectors(
     `masses` are the rows that each node stands for. None means that fewer than k are useful.
     """
     kernel = partial(_concentrated, _least_leverage(n, k))
-    inputs = [vectors, masses] if masses else [vectors]
+    inputs = [spectrum.vectors, masses] if masses else [spectrum.vectors]
     counts = np.round(runtime.run("outliers", kernel, *inputs, merge=np.add))
-    enough = np.flatnonzero(np.arange(1, len(counts) + 1) - counts >= k)
-    return int(enough[0]) + 1 - k if len(enough) else None
+    # Where outliers' vectors come next to the k-th, the cut belongs at the widest gap among them.
+    cuts = 1 + np.flatnonzero(np.arange(1, len(counts) + 1) - counts == k)
+    return int(max(cuts, key=partial(gap_after, spectrum.values))) - k if len(cuts) else None
 
 
 def without_outliers(degrees: Rows, vectors: Rows, n: int, k: int) -> Rows:

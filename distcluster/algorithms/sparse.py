@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Sparse
+from distcluster.arrays import Array, Sparse, aligned
 from distcluster.engine.job import Input
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import Mail
-from distcluster.kernels.frame import aligned, padded
+from distcluster.kernels.frame import padded
 from distcluster.kernels.graph import add_product
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import BYTES

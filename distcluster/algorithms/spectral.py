@@ -37,6 +37,7 @@ from distcluster.storage.rows import MemoryRows, Rows
 from distcluster.storage.stage import Stage
 
 Style = Literal["weighted", "plain", "laplacian"]
+DENSE_COST = 10  # How much sooner a dense matrix does without the later eigenvectors.
 LEAST_COUNT = 0.5  # Of the mean; a node with fewer edges is regularised.
 
 
@@ -182,9 +183,11 @@ class Embedder:
             "recompute it at each pass, or put work_dir on a larger disk.",
         )
 
-    def _solver_for(self, nodes: int) -> Solver:
+    def _solver_for(self, nodes: int, cost: int = 1) -> Solver:
         k = min(self.k, nodes)
-        rough = embedding.vectors_wanted(nodes, k) if self._unit else min(nodes, k + self.choose)
+        rough = (
+            embedding.vectors_wanted(nodes, k, cost) if self._unit else min(nodes, k + self.choose)
+        )
         return replace(self.solver, goal=replace(self.solver.goal, k=k, rough=rough))
 
     def _dense(self, source: Tiles, facts: Any, store: bool) -> Embedded:
@@ -199,13 +202,11 @@ class Embedder:
         advice = "If it is a kernel's doing, try a lower gamma."
         if isolated == n:
             raise ValueError(f"No row has any affinity to another. {advice}")
-        solver, degrees = self._solver_for(n), found.degrees
+        solver, degrees = self._solver_for(n, DENSE_COST), found.degrees
         spectrum = solver.dense(runtime, DenseOperator(tiles, degrees))
         if (
             self._unit
-            and embedding.outlier_vectors(
-                runtime, _first(spectrum, solver).vectors, None, n, solver.goal.k
-            )
+            and embedding.outlier_vectors(runtime, _first(spectrum, solver), None, n, solver.goal.k)
             is None
         ):
             # Specks have taken nearly every vector, so solve again without their rows.
@@ -273,7 +274,7 @@ class Embedder:
         values, vectors = spectrum.values, spectrum.vectors
         weights = np.ones(k)
         if self.style == "weighted":
-            k += embedding.outlier_vectors(runtime, vectors, masses, n, k) or 0
+            k += embedding.outlier_vectors(runtime, spectrum, masses, n, k) or 0
             weights = embedding.column_weights(values[: 3 * k + 4], k)
         if factored:
             weights = weights * inverse_root(values[: len(weights)] - 1e-12)

@@ -22,7 +22,7 @@ from dask.utils import format_bytes
 from numpy.typing import DTypeLike
 
 from distcluster import __version__
-from distcluster.arrays import Block
+from distcluster.arrays import Block, aligned
 from distcluster.engine.cluster import Cluster
 from distcluster.engine.job import Input, Job, Merge, Output, one_blas_thread
 from distcluster.engine.memory import (
@@ -73,7 +73,7 @@ class Runtime:
         self.progress = Progress()
         self._verbose, self._exit = verbose, ExitStack()
         self._workspace = Workspace(self.work_dir)
-        self._lineage = fingerprint(__version__)
+        self._lineage = [fingerprint(__version__)]  # In a list, so `on_client` copies share it.
         self._stage = Stage(None, self.copy)
 
     def __enter__(self) -> Runtime:
@@ -96,6 +96,13 @@ class Runtime:
         damaged = isinstance(error, DamagedStoreError)
         if error and damaged and self.work_dir and f"{self.work_dir.url}/" in str(error):
             error.args = (f"{error} Run again, and it will be rebuilt.",)
+
+    def allow_more_memory(self) -> None:
+        """Use up to half of the machine by default, as suits an input that is itself in memory."""
+        if not self.cluster:
+            target = max(self.budget.target, self.budget.limit // 2)
+            self.budget = dataclasses.replace(self.budget, target=target)
+            self.pool = dataclasses.replace(self.pool, size=self.budget.half)
 
     def on_client(self) -> Runtime:
         """This runtime on local threads, for a small problem with many short passes."""
@@ -127,7 +134,8 @@ class Runtime:
         resume = bool(into) and not merge and all(map(self._stage.may_hold, into))
         job = Job(kernel, grid, inputs, into, merge, resume)
         dense = [x for x in (*inputs, *into) if isinstance(x, Rows) and not x.sparse]
-        task_bytes += TASK_BYTES + sum(x.nbytes for x in dense) / len(grid)
+        copied = [x for x in dense if not isinstance(x, MemoryRows) or x in into]
+        task_bytes += TASK_BYTES + sum(x.nbytes for x in copied) / len(grid)
         at_once = max(1, int(self.budget.half // task_bytes))
         self.passes.update(map(id, inputs))
         self.progress.begin_pass(name, len(grid))
@@ -159,7 +167,7 @@ class Runtime:
             return HeldRows(self.stored(grid, tail, dtype, sparse=True), self.pool)
         if not self.pool.reserve(nbytes := grid.n * math.prod(tail) * np.dtype(dtype).itemsize):
             return self.stored(grid, tail, dtype)
-        rows = MemoryRows(np.empty((grid.n, *tail), dtype), grid)
+        rows = MemoryRows(aligned((grid.n, *tail), dtype, None), grid)
         weakref.finalize(rows, self.pool.give_back, nbytes)
         return rows
 
@@ -246,7 +254,7 @@ class Runtime:
     def depend_on(self, *facts: Any) -> None:
         """Make the fingerprint of every later stage depend on these values."""
         if self.work_dir:
-            self._lineage = fingerprint(self._lineage, *facts)
+            self._lineage[0] = fingerprint(self._lineage[0], *facts)
 
     def remembered(self, name: str, value: Any) -> Any:
         """Return what an earlier run in `work_dir` had for this name, or else keep `value`."""
@@ -260,7 +268,7 @@ class Runtime:
     ) -> Result:
         """Build a dataclass, or find it in `work_dir` from the same settings and earlier stages."""
         self.depend_on(name, settings)
-        lineage, outer, started = self._lineage, self._stage, time.perf_counter()
+        lineage, outer, started = self._lineage[0], self._stage, time.perf_counter()
         store = self.work_dir and self.work_dir / f"{name.replace(' ', '_')}-{lineage}"
         self._stage = stage = Stage(store, self.copy)
         self.progress.begin_stage(name)
@@ -274,7 +282,7 @@ class Runtime:
                 self._workspace.require_claim()
                 stage.finish({name: getattr(result, name) for name in names})
         finally:
-            self._lineage, self._stage = lineage, outer
+            self._lineage[0], self._stage = lineage, outer
         seconds = time.perf_counter() - started
         self.timings[name] = self.timings.get(name, 0.0) + seconds
         self.progress.end_stage(name, seconds)

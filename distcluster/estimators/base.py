@@ -72,6 +72,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, X: Any, sample_weight: Any = None) -> Self:
         with self._runtime(fitting=True) as runtime:
             dataset = open_dataset(X, runtime)
+            if dataset.row_chunks is None:
+                runtime.allow_more_memory()
             for name, rows in self._fit_dataset(runtime, dataset, sample_weight).items():
                 setattr(self, f"{name}_", dataset.present(name, rows, runtime))
             for note in self.notes_:

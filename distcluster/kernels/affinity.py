@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Block
+from distcluster.arrays import Array, Block, aligned
 from distcluster.kernels import pairs, sieve
-from distcluster.kernels.frame import aligned, padded, squared_distances
+from distcluster.kernels.frame import padded, squared_distances
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import LANES, ROWS_AT_ONCE
 

@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse as sp
 import xxhash
 
-from distcluster.arrays import Array, Block
+from distcluster.arrays import Array, Block, aligned
 from distcluster.kernels import narrow, wide
 from distcluster.kernels.assign import assign_dense, assign_sparse
 from distcluster.kernels.exact import WIDE
-from distcluster.kernels.frame import Frame, aligned, padded
+from distcluster.kernels.frame import Frame, padded
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import LANES
 

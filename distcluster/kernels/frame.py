@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Block
-
-ALIGNMENT = 64
+from distcluster.arrays import Array, Block, aligned
 
 
 class Frame(NamedTuple):
@@ -40,17 +37,6 @@ class Frame(NamedTuple):
                 self.apply(points[part]), -(2.0**50), 2.0**50, out=result[part], casting="unsafe"
             )
         return result
-
-
-def aligned(shape: tuple[int, ...], dtype: Any, fill: float | None = 0.0) -> Array:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.__array_interface__["data"][0] % ALIGNMENT
-    values: Array = raw[start : start + size].view(dtype).reshape(shape)
-    if fill is not None:
-        values.fill(fill)
-    return values
 
 
 def padded(values: Array, lanes: int = 8, dtype: Any = np.float64) -> Array:

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from distcluster.arrays import Array, Block
+from distcluster.arrays import Array, Block, aligned
 from distcluster.kernels import densities
 from distcluster.kernels.densities import BATCH, OUTPUTS
-from distcluster.kernels.frame import aligned, dense, padded
+from distcluster.kernels.frame import dense, padded
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.pairs import pack
 from distcluster.kernels.simd import BYTES

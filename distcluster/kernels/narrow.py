@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distcluster.arrays import Array
+from distcluster.arrays import Array, aligned
 from distcluster.kernels import simd
 from distcluster.kernels.exact import HUGE, SLACK, TINY, WIDE, nearer, to_frame
-from distcluster.kernels.frame import Frame, aligned, padded
+from distcluster.kernels.frame import Frame, padded
 from distcluster.kernels.jit import compiled, inlined
 from distcluster.kernels.simd import LANES, broadcast, fma, full_like
 

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distcluster.arrays import Array
+from distcluster.arrays import Array, aligned
 from distcluster.kernels import simd
 from distcluster.kernels.exact import HUGE, TINY
-from distcluster.kernels.frame import aligned
 from distcluster.kernels.jit import compiled, inlined
 from distcluster.kernels.pairs import Lists, insert, pack
 from distcluster.kernels.shorts import product_error, round_row, six_products

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distcluster.arrays import Array
+from distcluster.arrays import Array, aligned
 from distcluster.kernels import simd
 from distcluster.kernels.exact import HUGE, SLACK, TINY, nearer, squared_distance
-from distcluster.kernels.frame import Frame, aligned, padded
+from distcluster.kernels.frame import Frame, padded
 from distcluster.kernels.jit import inlined
 from distcluster.kernels.shorts import LENGTH, product_error, round_row, six_products
 from distcluster.kernels.simd import LANES, ROWS_AT_ONCE, fma, full_like
