@@ -116,8 +116,10 @@ def test_likelihood_never_falls(kind, seed):
     model = GaussianMixture(k, covariance_type=kind, tol=0, max_iter=25, random_state=seed)
     with pytest.warns(ConvergenceWarning, match="did not converge in 25"):
         model.fit(da.from_array(X, (rng.integers(n // 9, n), d)), sample_weight=weights)
-    steps = [*model.history_, model.score(X, sample_weight=weights)]
-    assert np.diff(steps).min() > -(1e-5 if X.dtype == np.float32 else 1e-8)
+    single = X.dtype == np.float32
+    assert np.diff(model.history_).min() > -(1e-5 if single else 1e-8)
+    # `score` is always in float64, so it does not share the rounding of a float32 history.
+    assert model.score(X, sample_weight=weights) > model.history_[-1] - (1e-4 if single else 1e-8)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -60,7 +60,7 @@ def both(**options: Any) -> list[Contender]:
 
 def per_iteration(covariance_type: str) -> list[Contender]:
     # Enough iterations that each side's fixed costs, such as a last E-step, are a small share.
-    return [replace(c, per=scores.attribute("n_iter_")) for c in both(**em(covariance_type, 20))]
+    return [replace(c, per=scores.attribute("n_iter_")) for c in both(**em(covariance_type, 10))]
 
 
 CASES = [

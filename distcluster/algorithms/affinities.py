@@ -47,7 +47,7 @@ LANDMARK_CELL_ROWS = 48
 
 def density_factors(scales: Array, typical: float) -> Array:
     """Play down rows in sparse regions: it is noise between clusters that bridges them."""
-    return (typical / np.clip(scales, typical, 1e6 * typical)) ** 2  # type: ignore[no-any-return]
+    return (typical / np.clip(scales, typical, 1e6 * typical)) ** 2
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def neighbor_graph(runtime: Runtime, points: Rows, count: int, _: Stage) -> Neig
 
 
 def _mean_distance(squares: Array) -> Array:
-    return np.sqrt(squares).sum(axis=1) / max(squares.shape[1], 1) + np.float32(1e-15)  # type: ignore[no-any-return]
+    return np.sqrt(squares).sum(axis=1) / max(squares.shape[1], 1) + np.float32(1e-15)
 
 
 def _edges(shared: Rows, span: Span, found: Array, squares: Array) -> Entries:
@@ -148,7 +148,7 @@ def _local_rates(runtime: Runtime, index: Index, nodes: Nodes) -> Array:
         nodes.copies > SCALE_NEIGHBOR, SCALE_NEIGHBOR, (passed < SCALE_NEIGHBOR).sum(axis=1)
     )
     chosen = squares[np.arange(len(place)), np.minimum(place, found.shape[1] - 1)]
-    return (1 / (np.sqrt(chosen) + 1e-15))[nodes.of_row]  # type: ignore[no-any-return]
+    return (1 / (np.sqrt(chosen) + 1e-15))[nodes.of_row]
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from distcluster.algorithms.em import Data
+from distcluster.algorithms.embedder import Embedded
 from distcluster.algorithms.kmeans import LEAST_SAMPLE, kmeans, seeds
 from distcluster.algorithms.lloyd import Lloyd
 from distcluster.algorithms.mixture import EM, Family, from_centers, mixture
-from distcluster.algorithms.spectral import Embedded
 from distcluster.algorithms.survey import survey
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
@@ -66,8 +66,8 @@ def assign(
 
 
 def _if_placed(block: Array, weights: Array | float = 1.0) -> Array:
-    return block.any(axis=1) * weights  # type: ignore[no-any-return]
+    return np.where(block.any(axis=1), weights, 0.0)
 
 
 def _if_core(promoted: int, block: Array, weights: Array) -> Array:
-    return ~block[:, -promoted:].any(axis=1) * weights  # type: ignore[no-any-return]
+    return ~block[:, -promoted:].any(axis=1) * weights

@@ -12,7 +12,7 @@ from distcluster.algorithms.coreset import draw_distinct, weights_of
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.embedding import CLEAR_GAP, gap_after
 from distcluster.algorithms.kmeans import sample_for
-from distcluster.algorithms.mixture import EM, Family, from_centers
+from distcluster.algorithms.mixture import EM, Family, from_centers, in_units, start_units
 from distcluster.algorithms.search import ladder
 from distcluster.algorithms.survey import Survey
 from distcluster.arrays import Array
@@ -50,7 +50,8 @@ class Choice:
 @dataclass(frozen=True)
 class Chosen:
     choice: dict[str, Any]
-    centers: Array
+    model: dict[str, Array]
+    """Centres, or the fields of `Gaussians`."""
 
 
 def by_gap(values: Array, most: int) -> Choice:
@@ -86,7 +87,7 @@ def by_silhouette(
         best, candidates = scores.argmax(), np.arange(2, most + 1)
         clear = bool(scores[best] >= CLEAR_SILHOUETTE)
         choice = Choice("silhouette", candidates, scores, True, int(candidates[best]), clear)
-        return Chosen(vars(choice), solutions[best].points)
+        return Chosen(vars(choice), {"centers": solutions[best].points})
 
     return runtime.stage("choosing k", (most, spherical, seed), Chosen, build)
 
@@ -115,30 +116,31 @@ def by_bic(
     """
 
     def build(_: Stage) -> Chosen:
-        sample, local = (
-            sample_for(runtime, data, seen.columns.weight, most, seed),
-            runtime.on_client(),
-        )
-        n = sample.rows.shape[0]
-        solutions = ladder(runtime, sample, most, 1, False, seed)
-        starts = from_centers(local, sample, family, seen, [x.points for x in solutions])
-        models = [EM(start, family, 1e-3) for start in starts]
-        scores, settled, chosen, steps = np.empty(most), set(), list(range(most)), 1
-        while chosen:
-            for i, run in zip(
-                chosen, iterate(local, sample, [models[i] for i in chosen], steps), strict=True
-            ):
-                models[i] = run.model
-                scores[i] = family.parameters(i + 1) * math.log(n) - 2 * n * run.history[-1]
-            settled |= set(chosen if steps > 1 else ())
-            best = int(scores.argmin())
-            chosen, steps = (
-                [i for i in range(most) if abs(i - best) <= 1 and i not in settled],
-                EM_STEPS,
+        sample = sample_for(runtime, data, seen.columns.weight, most, seed)
+        local = runtime.on_client()
+        n, starts = sample.rows.shape[0], []
+        for units in [None] if (spreads := start_units(family, seen)) is None else [None, spreads]:
+            solutions = ladder(runtime, in_units(sample, units), most, 1, False, seed)
+            starts += from_centers(
+                local, sample, family, seen, [x.points for x in solutions], units
             )
+        models = [EM(start, family, 1e-3) for start in starts]
+        penalties = np.array([family.parameters(k + 1) for k in range(most)])
+        likelihoods, waiting = np.empty(len(models)), set(range(len(models)))
+        chosen, steps = sorted(waiting), 1
+        while chosen:
+            runs = iterate(local, sample, [models[i] for i in chosen], steps)
+            for i, run in zip(chosen, runs, strict=True):
+                models[i], likelihoods[i] = run.model, run.history[-1]
+            waiting -= set(chosen if steps > 1 else ())
+            by_start = likelihoods.reshape(-1, most)
+            scores = penalties * math.log(n) - 2 * n * by_start.max(axis=0)
+            best = int(scores.argmin())
+            chosen, steps = [i for i in sorted(waiting) if abs(i % most - best) <= 1], EM_STEPS
+        model = models[best + most * int(by_start[:, best].argmax())]
         margin = np.delete(scores, best).min(initial=np.inf) - scores[best]
         clear = bool(margin >= CLEAR_BIC and best + 1 < most)
         choice = Choice("BIC", np.arange(1, most + 1), scores, False, best + 1, clear)
-        return Chosen(vars(choice), models[best].gaussians.means)
+        return Chosen(vars(choice), model.state()["gaussians"])
 
     return runtime.stage("choosing k", (most, vars(family), seed), Chosen, build)

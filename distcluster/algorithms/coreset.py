@@ -86,7 +86,7 @@ def nearest(runtime: Runtime, rows: Rows, centers: Centers) -> tuple[Array, Arra
 
 
 def weights_of(data: Data) -> Array:
-    return data.weights.whole() if data.weights else np.ones(data.rows.shape[0])  # type: ignore[no-any-return]
+    return data.weights.whole() if data.weights else np.ones(data.rows.shape[0])
 
 
 def in_memory(X: Block, weights: Array, k: int) -> Data:
@@ -122,7 +122,7 @@ def _draw_block(
 
 
 def _everything(block: Block, weights: Array) -> Array:
-    return np.sign(weights)  # type: ignore[no-any-return]
+    return np.sign(weights)
 
 
 def _by_weight(rate: float, block: Block, weights: Array) -> Array:
@@ -135,4 +135,4 @@ def _by_distance(
     far = np.minimum(weights * centers.nearest(block)[1], 1 / by_cost) * by_cost
     # If the first round missed much, the sample must still stay small.
     allowed = 2 * share * len(weights) + 16
-    return by_weight * weights + far * (allowed / max(far.sum(), allowed))  # type: ignore[no-any-return]
+    return by_weight * weights + far * (allowed / max(far.sum(), allowed))

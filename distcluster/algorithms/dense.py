@@ -32,7 +32,7 @@ def product(
     ]
     kernel, task_bytes = partial(_multiply, tiles, panels, tall), 20 * tiles.grid.step**2
     runtime.run(name, kernel, sides[0].grid, into=sides, task_bytes=task_bytes)
-    return panels, partial(_add_up, panels, *sides)
+    return panels, partial(_add_up, panels, sides[0], sides[1])
 
 
 def _multiply(tiles: Tiles, panels: Grid, tall: Rows, place: Span) -> tuple[Array, Array]:
@@ -102,11 +102,9 @@ class DenseOperator(Operator):
     basis_blocks = 9
 
     def __init__(self, tiles: Tiles, degrees: Rows) -> None:
-        self.tiles, self.scales, self.grid = (
-            tiles,
-            degrees.map(inverse_root),
-            panel_grid(tiles.grid),
-        )
+        self.tiles = tiles
+        self.scales = degrees.map(inverse_root)
+        self.grid = panel_grid(tiles.grid)
 
     def multiply(self, runtime: Runtime, tall: Rows) -> Rows:
         _, add_up = product(runtime, "product", self.tiles, tall.map(np.multiply, self.scales))
@@ -116,4 +114,4 @@ class DenseOperator(Operator):
 
 
 def _scaled(add_up: partial[Array], span: Span, scales: Array) -> Array:
-    return add_up(span) * scales  # type: ignore[no-any-return]
+    return add_up(span) * scales

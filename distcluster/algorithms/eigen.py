@@ -7,8 +7,9 @@ full it shrinks to the Ritz vectors of this step and the last, as in LOBPCG (Kny
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,11 @@ class Spectrum:
     """The estimated sine of the angle to the true subspace, at each step."""
     converged: bool
     products: int
+
+    def first(self, count: int) -> Spectrum:
+        values = self.values[:count]
+        vectors = self.vectors.map(itemgetter(np.s_[:, :count]), tail=values.shape)
+        return replace(self, values=values, vectors=vectors, residuals=self.residuals[:count])
 
 
 @dataclass(frozen=True)

@@ -108,7 +108,9 @@ class Solver:
             return replace(found, products=found.products + products)
 
         settings = {**vars(self), "goal": vars(self.goal)}
-        return runtime.stage("eigenvectors", (settings, facts), Spectrum, build)
+        found = runtime.stage("eigenvectors", (settings, facts), Spectrum, build)
+        # Keep the pairs that were asked for, and the next, whose value gives the gap.
+        return found.first(max(self.goal.rough, self.goal.k + 1))
 
     def _bound(
         self, runtime: Runtime, matrix: Operator, accelerated: Accelerated

@@ -18,7 +18,7 @@ CLEAR_GAP = 3.0
 BASIS_VALUES = 2**25
 
 
-def vectors_wanted(n: int, k: int, cost: int) -> int:
+def vectors_wanted(n: int, k: int, cost: int = 1) -> int:
     """How many eigenvectors to weigh. On a large graph the later ones cost more than they give."""
     return min(n, 3 * k + 4, max(k + 8, BASIS_VALUES // (n * cost) // 16 * 16 - 2))
 
@@ -30,7 +30,7 @@ def speck_rows(n: float, k: int) -> float:
 
 def levels(values: Array) -> Array:
     """The Laplacian's eigenvalues, which tell clusters apart when all of `A`'s are near 1."""
-    return np.maximum(values[0] - values, 0.0)  # type: ignore[no-any-return]
+    return np.maximum(values[0] - values, 0.0)
 
 
 def gap_after(values: Array, k: int) -> float:
@@ -75,10 +75,12 @@ def outlier_vectors(
     return int(max(cuts, key=partial(gap_after, spectrum.values))) - k if len(cuts) else None
 
 
-def without_outliers(degrees: Rows, vectors: Rows, n: int, k: int) -> Rows:
+def without_outliers(degrees: Rows, spectrum: Spectrum, n: int, k: int) -> Rows:
     """Set to zero the degrees of the rows that `outlier_vectors` goes by."""
     least = _least_leverage(n, k)
-    return degrees.map(lambda own, block: own * (squared_lengths(block) <= least)[:, None], vectors)
+    return degrees.map(
+        lambda own, block: own * (squared_lengths(block) <= least)[:, None], spectrum.vectors
+    )
 
 
 def _least_leverage(n: int, k: int) -> float:
@@ -89,7 +91,7 @@ def _concentrated(least: float, vectors: Array, masses: Array | None = None) -> 
     limits = least * np.maximum(np.ones(len(vectors)) if masses is None else masses, 1)
     heavy = squared_lengths(vectors) > limits
     leverages = np.cumsum(vectors[heavy].astype(np.float64) ** 2, axis=1)
-    return (leverages * (leverages > limits[heavy, None])).sum(axis=0)  # type: ignore[no-any-return]
+    return (leverages * (leverages > limits[heavy, None])).sum(axis=0)
 
 
 def without_first(runtime: Runtime, rows: Rows) -> Rows:
@@ -100,4 +102,4 @@ def without_first(runtime: Runtime, rows: Rows) -> Rows:
 
 
 def _peaks(block: Array) -> Array:
-    return block[np.abs(block).argmax(axis=0), np.arange(block.shape[1])]  # type: ignore[no-any-return]
+    return block[np.abs(block).argmax(axis=0), np.arange(block.shape[1])]

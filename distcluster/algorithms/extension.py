@@ -72,7 +72,7 @@ class ByNeighbors:
 
     def mean(self, shares: Sparse) -> Array:
         sums = block_product(shares, self.coordinates)
-        return unit_rows(sums) if self.unit else sums / row_sums(shares).astype(sums.dtype)[:, None]  # type: ignore[no-any-return]
+        return unit_rows(sums) if self.unit else sums / row_sums(shares).astype(sums.dtype)[:, None]
 
     def in_memory(self) -> ByNeighbors:
         index = replace(self.index, points=_held(self.index.points))
@@ -106,7 +106,7 @@ class ByFunction:
                 sums[part] += weights @ coordinates
                 degrees[part, 0] += weights.sum(axis=1)
         mean = (sums / np.maximum(degrees, np.finfo(float).tiny)).astype(np.float32)
-        return unit_rows(mean) if self.unit else mean  # type: ignore[no-any-return]
+        return unit_rows(mean) if self.unit else mean
 
     def in_memory(self) -> ByFunction:
         return replace(self, rows=_held(self.rows), coordinates=_held(self.coordinates))

@@ -69,7 +69,7 @@ class Lloyd:
         return replace(self, centers=Centers(state["points"]), checksum=state["checksum"])
 
     def _allowed(self, points: Array) -> Array:
-        return unit_rows(np.asarray(points, np.float64)) if self.spherical else points  # type: ignore[no-any-return]
+        return unit_rows(np.asarray(points, np.float64)) if self.spherical else points
 
     def _reseed(
         self, weights: Array, shifts: Array, runtime: Runtime, data: Data

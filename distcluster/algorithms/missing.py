@@ -20,10 +20,11 @@ class MissingValuesError(ValueError):
     @classmethod
     def of(cls, gaps: Gaps, names: Sequence[str] | None, among: str = "") -> MissingValuesError:
         places = "; ".join(f"row {i}, column {_column(j, names)}" for i, j in gaps.places)
+        count = _counted(gaps.by_column.sum(), "missing value")
         return cls(
-            f"The input has {int(gaps.by_column.sum()):,} missing values (NaN or infinity) in "
-            f"{gaps.rows:,} rows{among}, first at {places} (counting data rows from 0). Fill them "
-            "in, or use missing='skip' (--missing skip) to give those rows the label -1."
+            f"The input has {count} (NaN or infinity) in "
+            f"{_counted(gaps.rows, 'row')}{among}, first at {places} (counting data rows from 0). "
+            "Fill them in, or use missing='skip' (--missing skip) to give those rows the label -1."
         )
 
 
@@ -33,7 +34,11 @@ def describe(gaps: Gaps, names: Sequence[str] | None) -> str:
         f"column {_column(j, names)} in {gaps.by_column[j]:,}" for j in columns[:COLUMNS_SHOWN]
     ]
     more = f", and {len(columns) - COLUMNS_SHOWN} more columns" * (len(columns) > COLUMNS_SHOWN)
-    return f"Skipped {gaps.rows:,} rows with missing values: {', '.join(costs)}{more}."
+    return f"Skipped {_counted(gaps.rows, 'row')} with missing values: {', '.join(costs)}{more}."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
 def _column(j: int, names: Sequence[str] | None) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from distcluster.kernels.gaussians import Gaussians, Moments
 from distcluster.storage.stage import Stage
 
 FLOOR = 1e-6
+UNEVEN = 4.0
 LEAST_WEIGHT = 1e-15  # A component that owns nothing stays where it is, with next to no weight.
 MAX_CONDITION = 1e13  # Beyond this, float64 cannot tell a covariance from a singular one.
 
@@ -78,9 +80,9 @@ class Family:
         """The allowed covariances under which rows with these are likeliest."""
         if self.kind == "spherical":
             variances = np.maximum(covariances.mean(axis=1, keepdims=True), self.floor.mean())
-            return np.repeat(variances, len(self.floor), axis=1)  # type: ignore[no-any-return]
+            return np.repeat(variances, len(self.floor), axis=1)
         if self.kind == "diag":
-            return np.maximum(covariances, self.floor)  # type: ignore[no-any-return]
+            return np.maximum(covariances, self.floor)
         covariances = (covariances + covariances.transpose(0, 2, 1)) / 2
         floors = np.maximum(
             self.floor, np.diagonal(covariances, 0, 1, 2) / MAX_CONDITION * len(self.floor)
@@ -129,15 +131,15 @@ class EM:
     family: Family
     tol: float
     previous: float | None = None
-    partition: Centers | None = None
-    """If given, the next E-step assigns each row wholly to the nearest of these."""
+    partition: Callable[[Block], Array] | None = None
+    """If given, the next E-step assigns each row wholly to the label that this gives it."""
 
     @property
     def task_bytes(self) -> int:
         return 12 * self.gaussians.covariances.nbytes
 
     def expect(self, memo: Memo, block: Block, weights: Array | None) -> Moments:
-        labels = self.partition.nearest(block)[0] if self.partition else None
+        labels = self.partition(block) if self.partition else None
         return self.gaussians.moments(block, weights, labels)
 
     def maximize(self, summary: Moments, runtime: Runtime, data: Data) -> Step:
@@ -166,15 +168,53 @@ class Mixture:
     converged: bool
 
 
+def start_units(family: Family, seen: Survey) -> Array | None:
+    """The columns' spreads, if they differ so much that k-means would see only the widest."""
+    spreads = np.sqrt(seen.columns.variance)
+    varying = spreads[spreads > 0]
+    if family.kind == "spherical" or not len(varying) or varying.max() < UNEVEN * varying.min():
+        return None
+    return np.where(spreads > 0, spreads, 1.0)
+
+
+def in_units(data: Data, units: Array | None) -> Data:
+    if units is None:
+        return data
+    return Data(
+        data.rows.map(partial(_divide, units), dtype=np.float64, sparse=False), data.weights
+    )
+
+
 def from_centers(
-    runtime: Runtime, data: Data, family: Family, seen: Survey, starts: Sequence[Array]
+    runtime: Runtime,
+    data: Data,
+    family: Family,
+    seen: Survey,
+    starts: Sequence[Array],
+    units: Array | None = None,
 ) -> list[Gaussians]:
-    """For each set of centres, fit a Gaussian to the rows nearest to each. All share one pass."""
+    """For each set of centres, fit a Gaussian to the rows nearest to each. All share one pass.
+
+    With `units`, the centres and the distances are in those.
+    """
     models = [
-        EM(family.vague(points, seen.columns.variance), family, 0.0, partition=Centers(points))
+        EM(
+            family.vague(points if units is None else points * units, seen.columns.variance),
+            family,
+            0.0,
+            partition=partial(_nearest, Centers(points), units),
+        )
         for points in starts
     ]
     return [run.model.gaussians for run in iterate(runtime, data, models, 1)]
+
+
+def _divide(units: Array, block: Block) -> Array:
+    return dense(block) / units
+
+
+def _nearest(centers: Centers, units: Array | None, block: Block) -> Array:
+    return centers.nearest(block if units is None else _divide(units, block))[0]
 
 
 def mixture(runtime: Runtime, data: Data, starts: Sequence[EM], max_iter: int) -> Mixture:
@@ -182,7 +222,9 @@ def mixture(runtime: Runtime, data: Data, starts: Sequence[EM], max_iter: int) -
 
     def build(stage: Stage) -> Mixture:
         runs = iterate(runtime, data, starts, max_iter, stage)
-        best = max(runs, key=lambda run: run.history[-1:])
+        # Runs that differ by less than they were solved to are equals, of which the first is kept.
+        enough = max(run.history[-1] for run in runs) - max(starts[0].tol, 1e-6) if max_iter else 0
+        best = next(run for run in runs if not max_iter or run.history[-1] >= enough)
         parameters = best.model.state()["gaussians"]
         return Mixture(**parameters, history=list(best.history), converged=best.converged)
 

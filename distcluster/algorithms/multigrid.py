@@ -86,10 +86,8 @@ class MultigridOperator(SparseOperator):
                 MemoryRows((self._vectors @ parts).astype(target.dtype), target.grid)
             )
         level = self.levels[depth]
-        runtime, steps = (
-            runtime_for(runtime, level.entries),
-            level.diagonal.map(partial(_steps, shift)),
-        )
+        runtime = runtime_for(runtime, level.entries)
+        steps = level.diagonal.map(partial(_steps, shift))
         guess = runtime.materialize(target.map(np.multiply, steps))
         for _ in range(2 if depth else 1):
             left = multiply(
@@ -103,7 +101,7 @@ class MultigridOperator(SparseOperator):
 
 
 def _steps(shift: float, diagonal: Array) -> Array:
-    return DAMPING / (np.abs(diagonal) + shift)  # type: ignore[no-any-return]
+    return DAMPING / (np.abs(diagonal) + shift)
 
 
 def _left(shift: float, product: Array, guess: Array, target: Array) -> Array:
@@ -132,10 +130,8 @@ def _coarsen(runtime: Runtime, matrix: Rows, roots: Array, width: int) -> tuple[
         block = matrix.block(span)
         parts = frozen(block.data), frozen(block.indices), frozen(block.indptr)
         count = aggregate(*parts, span.start, roots, groups, count)
-        diagonal[span.start : span.stop, 0], entries = (
-            1 - block.diagonal(span.start),
-            entries + block.nnz,
-        )
+        diagonal[span.start : span.stop, 0] = 1 - block.diagonal(span.start)
+        entries = entries + block.nnz
     runtime = runtime_for(runtime, entries)
 
     # A node with no neighbours is in no group: the smoother alone is exact for it.

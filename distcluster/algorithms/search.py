@@ -58,6 +58,7 @@ def ladder(
     runtime: Runtime, sample: Data, most: int, least: int, spherical: bool, seed: int
 ) -> list[Solution]:
     """Solutions for `least` to `most` centres: one search, and then one merge for each fewer."""
+    sample = in_memory(sample.rows.whole(), weights_of(sample), most)
     solutions = [search(runtime, sample, most, spherical, seed, 0)]
     for k in range(most - 1, least - 1, -1):
         points = _merge(solutions[-1].points, solutions[-1].weights, k)

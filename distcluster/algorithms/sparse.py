@@ -130,7 +130,7 @@ def _hold(runtime: Runtime, tall: Rows, window: Span) -> Callable[[], Array]:
     )
 
     def read(span: Span) -> Array:
-        return tall.read(window.start + span.start, window.start + span.stop)  # type: ignore[no-any-return]
+        return tall.read(window.start + span.start, window.start + span.stop)
 
     runtime.run("window", read, held.grid, into=[held])
     return held.whole
@@ -156,9 +156,8 @@ def _add_product(block: Sparse, tall: Array, window: Span, sums: Array | None = 
         if sums is None
         else padded(sums, lanes, tall.dtype)
     )
-    add_product(
-        *map(frozen, (block.data, block.indices, block.indptr)), frozen(tall), window.start, out
-    )
+    data, indices, indptr = map(frozen, (block.data, block.indices, block.indptr))
+    add_product(data, indices, indptr, frozen(tall), window.start, out)
     return out[:, :m]
 
 

@@ -44,7 +44,7 @@ class Specks:
     def roots(self) -> Array:
         """The specks that are not clusters, the largest first."""
         roots = np.setdiff1d(np.flatnonzero((self.sizes > 0) & ~self.core), self.promoted)
-        return roots[np.argsort(-self.sizes[roots], kind="stable")]  # type: ignore[no-any-return]
+        return roots[np.argsort(-self.sizes[roots], kind="stable")]
 
     @property
     def notes(self) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -70,7 +70,7 @@ def survey(runtime: Runtime, rows: Rows, weights: Rows | None = None) -> Survey:
     """Look at every row once. With a `work_dir`, later stages then depend on what was seen."""
     wanted = min(GLIMPSE_ROWS, max(64, GLIMPSE_VALUES // rows.width))
     kernel = partial(_survey, -(-rows.shape[0] // wanted), runtime.work_dir is not None)
-    inputs = [rows.grid, rows, *([weights] if weights else [])]
+    inputs: list[Any] = [rows.grid, rows, *filter(None, [weights])]
     found: Survey = runtime.run("survey", kernel, *inputs, merge=Survey.merge)
     runtime.depend_on(found.digest)
     return found
@@ -89,4 +89,4 @@ def digest(runtime: Runtime, *inputs: Rows) -> str:
     """A fingerprint of all rows, for inputs that need no survey. Only `work_dir` needs one."""
     if runtime.work_dir is None:
         return ""
-    return runtime.run("fingerprint", fingerprint, *inputs, merge=fingerprint)  # type: ignore[no-any-return]
+    return runtime.run("fingerprint", fingerprint, *inputs, merge=fingerprint)

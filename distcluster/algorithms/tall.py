@@ -32,7 +32,7 @@ def inner(runtime: Runtime, left: Sequence[Rows], right: Sequence[Rows]) -> Arra
     # Each is read once. NumPy also rounds `a.T @ a` differently from the product with a copy.
     distinct = list(dict.fromkeys([*left, *right]))
     kernel = partial(_inner, [distinct.index(x) for x in left], [distinct.index(x) for x in right])
-    return runtime.run("inner products", kernel, *distinct, merge=np.add)  # type: ignore[no-any-return]
+    return runtime.run("inner products", kernel, *distinct, merge=np.add)
 
 
 def _inner(left: list[int], right: list[int], *blocks: Array) -> Array:

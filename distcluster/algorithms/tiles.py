@@ -130,7 +130,7 @@ class StoredTiles(Tiles):
 
     def tile(self, left: Span, right: Span) -> Array:
         if self.source is None:
-            return self.packed.block(self._place(left, right))  # type: ignore[no-any-return]
+            return self.packed.block(self._place(left, right))
         assert isinstance(self.packed, WritableRows)
         self.packed.put(self._place(left, right), tile := self.source.tile(left, right))
         return tile

@@ -39,6 +39,8 @@ class Timed(Progress):
 
     def _advanced(self, blocks: int) -> str:
         self._done += blocks
+        if not self._total:  # A file of unknown length counts rows.
+            return f"{self._name}: {self._done:,} rows"
         text = f"{self._name}: {self._done}/{self._total} blocks"
         if (seconds := time.monotonic() - self._started) < 1 or not self._done:
             return text

@@ -63,6 +63,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _outputs(self) -> dict[str, Output]:
         raise NotImplementedError
 
+    def _model_bytes(self, k: int, d: int) -> int:
+        """The copies of the parameters that the client and a task hold at once."""
+        return 0
+
     def _runtime(self, fitting: bool = False) -> Runtime:
         parameters.check(self, self._rules)
         return Runtime(

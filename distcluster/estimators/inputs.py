@@ -84,7 +84,7 @@ def require_rows(dataset: Dataset) -> None:
 
 def require_enough(rows: int, name: str, count: int) -> None:
     if rows < count:
-        raise ValueError(f"n_samples={rows} should be >= {name}={count}.")
+        raise ValueError(f"There are too few rows: n_samples={rows} should be >= {name}={count}.")
 
 
 def open_weights(runtime: Runtime, sample_weight: Any, n: int) -> Rows | None:

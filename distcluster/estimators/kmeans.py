@@ -133,11 +133,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return -self._total(X, "cost", sample_weight)[0]
 
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
-        k, d = (
-            self._most(self.n_clusters, "n_clusters", dataset.n_samples),
-            self.pca or dataset.rows.width,
+        k = self._most(self.n_clusters, "n_clusters", dataset.n_samples)
+        d = self.pca or dataset.rows.width
+        runtime.budget.require(
+            self._model_bytes(k, d), f"{k:,} centres of {d:,} columns", "Use fewer of either"
         )
-        runtime.budget.require(64 * k * d, f"{k:,} centres of {d:,} columns", "Use fewer of either")
         prepared = self._prepare(runtime, dataset, sample_weight)
         k = self._most(self.n_clusters, "n_clusters", prepared.data.rows.shape[0])
         self._keep_choice(None)
@@ -152,6 +152,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         warn_if_fewer(found.weights, self.n_clusters_)
         return {"labels": prepared.restore(found.labels)}
 
+    def _model_bytes(self, k: int, d: int) -> int:
+        return 64 * k * d
+
     def _starts(self, runtime: Runtime, prepared: Prepared, k: int) -> list[Lloyd]:
         data, columns = prepared.data, prepared.seen.columns
         spherical, shape = self.metric == "cosine", (k, data.rows.width)
@@ -164,7 +167,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 )
             chosen = by_silhouette(runtime, data, columns.weight, k, spherical, self.seed_)
             self._keep_choice(Choice(**chosen.choice))
-            return [Lloyd(Centers(chosen.centers), spherical, least_gain=self.tol)]
+            return [Lloyd(Centers(chosen.model["centers"]), spherical, least_gain=self.tol)]
         if searching:
             best = seeds(runtime, data, columns.weight, k, restarts, spherical, self.seed_)[0]
             return [Lloyd(Centers(best), spherical, least_gain=self.tol)]

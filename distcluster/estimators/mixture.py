@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distcluster.algorithms.choosing import Choice, by_bic
 from distcluster.algorithms.coreset import random_rows
-from distcluster.algorithms.em import History
+from distcluster.algorithms.em import Data, History
 from distcluster.algorithms.kmeans import sample_for, seeds
 from distcluster.algorithms.mixture import (
     EM,
@@ -24,7 +24,9 @@ from distcluster.algorithms.mixture import (
     Family,
     free_parameters,
     from_centers,
+    in_units,
     mixture,
+    start_units,
 )
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
@@ -59,7 +61,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     n_init : int, default=1
         Restarts, which share their passes.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
-        The first two start from the search of `KMeans`, and the others from rows drawn at random.
+        The first two start from the search of `KMeans` and, if the columns' spreads are uneven,
+        also from one on scaled columns. The others start from rows drawn at random.
     weights_init, means_init, precisions_init : array, optional
         Starting values, shaped as the fitted ones.
     warm_start : bool, default=False
@@ -103,6 +106,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         "warm_start": rule.BOOLEAN,
     }
     _saved_rows: ClassVar = ()
+    means_: Array
+    history_: list[Any]
 
     def __init__(
         self,
@@ -185,7 +190,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         k = self._most(self.n_components, "n_components", dataset.n_samples)
         d, kind = self.pca or dataset.rows.width, self.covariance_type
         runtime.budget.require(
-            96 * self.n_init * d * {"full": k * d, "tied": d + k}.get(kind, k),
+            self._model_bytes(k, d),
             f"{k:,} {kind} covariances of {d:,} columns",
             "Use covariance_type='diag', keep fewer columns with pca",
         )
@@ -209,11 +214,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         model = Gaussians(found.weights, found.means, found.covariances)
         factors = model.factors
         precisions = factors @ factors.transpose(0, 2, 1) if model.matrices else factors**2
-        self.weights_, self.means_, self.n_components_ = (
-            model.weights,
-            model.means,
-            len(model.means),
-        )
+        self.weights_ = model.weights
+        self.means_ = model.means
+        self.n_components_ = len(model.means)
         self.covariances_, self.precisions_, self.precisions_cholesky_ = (
             x[0] if kind == "tied" else x[:, 0] if kind == "spherical" else x
             for x in (model.covariances, precisions, factors)
@@ -227,6 +230,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             warnings.warn(message, ConvergenceWarning, stacklevel=5)
         return {}
 
+    def _model_bytes(self, k: int, d: int) -> int:
+        return 96 * self.n_init * d * {"full": k * d, "tied": d + k}.get(self.covariance_type, k)
+
     def _starts(
         self, runtime: Runtime, prepared: Prepared, family: Family, k: int
     ) -> list[Gaussians]:
@@ -239,21 +245,32 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
                 raise ValueError("n_components='auto' finds its own start, so none can be given.")
             chosen = by_bic(runtime, data, seen, family, k, self.seed_)
             self._keep_choice(Choice(**chosen.choice))
-            return from_centers(runtime, data, family, seen, [chosen.centers])
+            return [Gaussians(**chosen.model)]
         given = self._given(data.rows.width, family)
         if len(given) == 3:
             return [Gaussians(**given)]
-        if "means" in given:
-            centers = [given["means"]]
-        elif self.init_params in ("kmeans", "k-means++"):
-            centers = list(
+
+        def search(data: Data) -> list[Array]:
+            return list(
                 seeds(runtime, data, seen.columns.weight, k, self.n_init, False, self.seed_)
             )
+
+        if searching := "means" not in given and self.init_params in ("kmeans", "k-means++"):
+            centers = search(data)
+        elif "means" in given:
+            centers = [given["means"]]
         else:
             sample = sample_for(runtime, data, seen.columns.weight, k, self.seed_)
             rng = np.random.default_rng(self.seed_)
             centers = [random_rows(sample, k, rng) for _ in range(self.n_init)]
-        return [replace(x, **given) for x in from_centers(runtime, data, family, seen, centers)]
+        starts = from_centers(runtime, data, family, seen, centers)
+        if searching and (units := start_units(family, seen)) is not None:
+            # The columns may be in different units, or not, so both starts are tried.
+            runtime.depend_on(units)
+            starts += from_centers(
+                runtime, data, family, seen, search(in_units(data, units)), units
+            )
+        return [replace(start, **given) for start in starts]
 
     def _given(self, d: int, family: Family) -> dict[str, Array]:
         k, kind, given = self.n_components, self.covariance_type, {}
@@ -296,7 +313,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
 
 def likeliest(model: Gaussians, block: Block) -> Array:
-    return model.posterior(partial(np.argmax, axis=1), block)
+    return model.posterior(lambda shares: shares.argmax(axis=1), block)
 
 
 def _general(values: Array, kind: str, d: int) -> Array:

@@ -52,7 +52,12 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
     cached -= parts["affinity"] if affinity == "rbf" else 0
     tasks = runtime.threads.count * (TASK_BYTES + 2 * block)
     half = runtime.budget.half
-    memory = LIBRARIES + min(cached, half) + min(tasks, half) + _model_bytes(model, k, rows.width)
+    memory = (
+        LIBRARIES
+        + min(cached, half)
+        + min(tasks, half)
+        + model._model_bytes(k, model.pca or rows.width)
+    )
 
     disk, free = sum(parts.values()), Store(model.work_dir or ".").free_bytes()
     warnings = []
@@ -118,10 +123,3 @@ def _spectral_bytes(
         "eigenvectors": SOLVER_BLOCKS * 8 * n * vectors_wanted(n, k),
         "training rows": 0 if affinity == "precomputed" else 2 * size,
     }
-
-
-def _model_bytes(model: Estimator, k: int, d: int) -> int:
-    """The copies of the centres or covariances that the client and a task hold at once."""
-    d = model.pca or d
-    kind = getattr(model, "covariance_type", "")
-    return 0 if hasattr(model, "affinity") else 96 * d * {"full": k * d, "tied": d + k}.get(kind, k)

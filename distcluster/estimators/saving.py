@@ -65,7 +65,7 @@ def save(model: Estimator, path: str | os.PathLike[str], overwrite: bool) -> Non
         results = {x: getattr(model, f"{x}_") for x in model._saved_rows if hasattr(model, f"{x}_")}
         # The old model stays whole until the new one is, which may be reading from it.
         draft = Store(f"{store.url}.{uuid.uuid4().hex[:8]}.partial").disposable()
-        rows = {name: _flat_rows(runtime, name, result) for name, result in results.items()}
+        rows = {name: flat_rows(runtime, name, result) for name, result in results.items()}
         in_memory = all(isinstance(x, MemoryRows) for x in rows.values())
         write_record(draft, {**rows, **fields, "in_memory": in_memory}, runtime.copy)
     if occupied:
@@ -73,7 +73,7 @@ def save(model: Estimator, path: str | os.PathLike[str], overwrite: bool) -> Non
     draft.move_to(store)
 
 
-def _flat_rows(runtime: Runtime, name: str, result: Any) -> Rows:
+def flat_rows(runtime: Runtime, name: str, result: Any) -> Rows:
     values = result.data if hasattr(result, "dims") else result
     values = values.reshape(-1, 1 if name == "labels" else values.shape[-1])
     if isinstance(values, np.ndarray):

@@ -125,10 +125,8 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
         return self._apply(X, "labels")
 
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
-        k, choose = (
-            self._most(self.n_clusters, "n_clusters", dataset.n_samples),
-            self.n_clusters == "auto",
-        )
+        k = self._most(self.n_clusters, "n_clusters", dataset.n_samples)
+        choose = self.n_clusters == "auto"
         if choose and self.n_components:
             raise ValueError("n_clusters='auto' also chooses n_components, so it cannot be given.")
         style = "plain" if self.embedding == "plain" else "weighted"
@@ -242,7 +240,7 @@ class SpectralEmbedding(Spectral):
 
 
 def _compose(outer: Any, inner: Any, block: Block) -> Array:
-    return outer(inner(block))  # type: ignore[no-any-return]
+    return outer(inner(block))
 
 
 def _count(label: Any, k: int, block: Array) -> tuple[Array, Array]:

@@ -11,22 +11,22 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from distcluster.algorithms import graph
+from distcluster.algorithms import graph, spectral
 from distcluster.algorithms.dense import DenseOperator
 from distcluster.algorithms.eigen import Goal
 from distcluster.algorithms.eigenpairs import Solver, eigengap
 from distcluster.algorithms.em import History
+from distcluster.algorithms.embedder import Embedded, Embedder
 from distcluster.algorithms.embedding import levels
 from distcluster.algorithms.extension import ByFunction, ByNeighbors, frame_of, framed
 from distcluster.algorithms.preparation import widened
-from distcluster.algorithms.spectral import Embedded, Embedder
 from distcluster.algorithms.survey import digest
 from distcluster.algorithms.tiles import Tiles
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask, dask_blocks
 from distcluster.estimators import parameters as rule
 from distcluster.estimators.base import Estimator, Output
-from distcluster.estimators.inputs import require_enough
+from distcluster.estimators.inputs import Prepared, require_enough
 from distcluster.readers.dataset import Dataset
 from distcluster.storage.rows import Rows
 
@@ -114,10 +114,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
             return "function" if callable(self.affinity) else str(self.affinity)
         if dataset.edges or self.gamma is not None:
             return "precomputed" if dataset.edges else "rbf"
-        n, width = (
-            dataset.rows.shape[0],
-            1 if dataset.rows.sparse else self.pca or dataset.rows.width,
-        )
+        n = dataset.rows.shape[0]
+        width = 1 if dataset.rows.sparse else self.pca or dataset.rows.width
         small = n <= MOST_GRAPH_ROWS and n * width <= MOST_GRAPH_VALUES
         return "nearest_neighbors" if small else "landmarks"
 
@@ -126,12 +124,12 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         if self.standardize or self.pca or self.metric != "euclidean":
             raise ValueError("standardize, pca and metric apply to features, not to an affinity.")
         if edges := dataset.edges:
-            pairs, weights = (
-                runtime.share(edges.pairs),
-                edges.weights and runtime.share(edges.weights),
-            )
+            pairs = runtime.share(edges.pairs)
+            weights = edges.weights and runtime.share(edges.weights)
             runtime.depend_on(edges.n_nodes, digest(runtime, pairs, *filter(None, [weights])))
-            return embedder.graph(partial(graph.from_edges, runtime, edges.n_nodes, pairs, weights))
+            return spectral.given_graph(
+                embedder, partial(graph.from_edges, runtime, edges.n_nodes, pairs, weights)
+            )
         if n != columns:
             raise ValueError(
                 f"A precomputed affinity must be square, but this one is {n:,} × {columns:,}. For "
@@ -140,21 +138,23 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         matrix = runtime.share(dataset.rows)
         runtime.depend_on(digest(runtime, matrix))
         if matrix.sparse:
-            return embedder.graph(partial(graph.from_matrix, runtime, widened(matrix)))
-        return embedder.matrix(matrix, self.store_affinity)
+            return spectral.given_graph(
+                embedder, partial(graph.from_matrix, runtime, widened(matrix))
+            )
+        return spectral.given_matrix(embedder, matrix, self.store_affinity)
 
-    def _embed_features(self, embedder: Embedder, prepared: Any) -> Embedded:
+    def _embed_features(self, embedder: Embedder, prepared: Prepared) -> Embedded:
         rows, seen = prepared.data.rows, prepared.seen
         if callable(self.affinity):
-            return embedder.function(rows, self.affinity, self.store_affinity)
+            return spectral.function(embedder, rows, self.affinity, self.store_affinity)
         frame = frame_of(seen.sample, float(seen.columns.variance.sum()))
         points = rows.map(partial(framed, frame, rows.sparse), dtype=np.float32)
         if self.affinity_ == "rbf":
-            return embedder.gaussian(points, frame, self.gamma, self.store_affinity)
+            return spectral.gaussian(embedder, points, frame, self.gamma, self.store_affinity)
         if self.affinity_ == "nearest_neighbors":
-            return embedder.neighbors(points, frame, self.n_neighbors)
-        count = self.n_landmarks or max(LANDMARKS, LANDMARKS_PER_CLUSTER * embedder.k)
-        return embedder.landmarks(points, frame, count)
+            return spectral.neighbors(embedder, points, frame, self.n_neighbors)
+        count = self.n_landmarks or max(LANDMARKS, LANDMARKS_PER_CLUSTER * embedder.solver.goal.k)
+        return spectral.landmarks(embedder, points, frame, count)
 
     def _describe(self, embedded: Embedded, k: int) -> None:
         spectrum, values = embedded.spectrum, embedded.spectrum.values
@@ -206,8 +206,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
     def __getstate__(self) -> dict[str, Any]:
         """A pickle may outlive the temporary store, so it carries what `predict` reads."""
         state = dict(super().__getstate__())
-        if state.get("_extension"):
-            state["_extension"] = self._extension.in_memory()
+        if extension := state.get("_extension"):
+            state["_extension"] = extension.in_memory()
         return state
 
     def __sklearn_tags__(self) -> Any:

@@ -50,7 +50,7 @@ def assign_dense(
         for r in range(0 if len(shifts) else len(rows)):
             squares[r] = squared_distance(rows, r, centers, own[r])
         for r in range(len(rows) if len(shifts) else 0):
-            label, weight = np.uint32(own[r]), amounts[r] if len(amounts) else 1.0
+            label, weight = own[r], amounts[r] if len(amounts) else 1.0
             squares[r] = square = add_gap(rows, r, weight, centers, label, shifts)
             totals[label, 0] += weight
             totals[label, 1] += weight * square

@@ -111,7 +111,7 @@ class Centers:
     def _assign(
         self, block: Block, weights: Array, state: Bounds, warm: bool, shifts: Array, totals: Array
     ) -> None:
-        results = state.labels, state.squares
+        results = state.labels.view(np.uint32), state.squares  # Unsigned, to index faster.
         if sp.issparse(block):
             transposed, norms = self._transposed
             parts = frozen(block.data), frozen(block.indices), frozen(block.indptr)

@@ -32,7 +32,7 @@ def squared_distance(X: Array, i: int, centers: Array, j: int) -> float:
     for at in range(0, last, WIDE):
         gap = simd.load_wide(X, row + at) - simd.load(centers, center + at)
         sums = simd.fma(gap, gap, sums)
-    return simd.total(sums)  # type: ignore[no-any-return]
+    return simd.total(sums)
 
 
 @inlined
@@ -46,7 +46,7 @@ def add_gap(X: Array, i: int, weight: float, centers: Array, j: int, shifts: Arr
         gap = simd.load_wide(X, row + at) - simd.load(centers, center + at)
         sums = simd.fma(gap, gap, sums)
         simd.store(shifts, center + at, simd.fma(gap, weights, simd.load(shifts, center + at)))
-    return simd.total(sums)  # type: ignore[no-any-return]
+    return simd.total(sums)
 
 
 @inlined

@@ -26,7 +26,7 @@ class Frame(NamedTuple):
         return cls(origin, float(np.ldexp(1.0, min(20 - int(np.frexp(reach)[1]), 500))))
 
     def apply(self, points: Array) -> Array:
-        return (points - self.origin) * self.scale  # type: ignore[no-any-return]
+        return (points - self.origin) * self.scale
 
     def to_float32(self, points: Array) -> Array:
         """Apply the map in float64, a cache's worth at a time. Squares of the result are finite."""
@@ -48,13 +48,13 @@ def padded(values: Array, lanes: int = 8, dtype: Any = np.float64) -> Array:
 
 
 def dense(block: Block) -> Array:
-    return block.toarray() if sp.issparse(block) else block  # type: ignore[no-any-return]
+    return block.toarray() if sp.issparse(block) else block
 
 
 def squared_lengths(block: Block) -> Array:
     if sp.issparse(block):
-        return block.astype(np.float64).power(2).sum(axis=1)  # type: ignore[no-any-return]
-    return np.einsum("ij,ij->i", block, block, dtype=np.float64)  # type: ignore[no-any-return]
+        return block.astype(np.float64).power(2).sum(axis=1)
+    return np.einsum("ij,ij->i", block, block, dtype=np.float64)
 
 
 def unit_rows(block: Block) -> Block:

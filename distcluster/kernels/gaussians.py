@@ -6,6 +6,7 @@ variances (k, d), all alike in a row if spherical.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,7 +36,7 @@ class Moments(NamedTuple):
     log_likelihood: float
 
     def merge(self, other: Moments) -> Moments:
-        return Moments(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
+        return Moments._make(map(operator.add, self, other))
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,11 @@ class Gaussians:
 
     @cached_property
     def _origin(self) -> Array:
-        return self.weights @ self.means  # type: ignore[no-any-return]
+        return self.weights @ self.means
 
     @cached_property
     def _units(self) -> Array:
-        return np.sqrt(self.weights @ (self.variances + (self.means - self._origin) ** 2))  # type: ignore[no-any-return]
+        return np.sqrt(self.weights @ (self.variances + (self.means - self._origin) ** 2))
 
     @cached_property
     def _float32_is_enough(self) -> bool:

@@ -16,6 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Loops are serial, since threads belong to the engine. They allocate nothing, so reference
 # counting is off: it is slow to compile, and costs an atomic operation for each array passed.
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+OVERLOADED: Any = {"forceinline": True, "_nrt": False}
 
 
 def compiled(function: Function) -> Function:
@@ -41,8 +42,7 @@ def by_type(functions: dict[type, Any]) -> Any:
         function = functions[(kinds[0][0] if len(kinds) == 1 else kinds[0]).instance_class]
         return lambda *arguments: function(*arguments)
 
-    options: Any = {"forceinline": True, "_nrt": False}
-    overload(helper, strict=False, jit_options=options)(choose)
+    overload(helper, strict=False, jit_options=OVERLOADED)(choose)
     return helper
 
 

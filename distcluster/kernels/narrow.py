@@ -105,11 +105,9 @@ def search(
     rows, panel, results, needy = scratch
     needy = needy[: _in_doubt(len(X), prepared.scale, warm, squares, bounds, drift, needy)]
     terms, d, width = prepared.terms, X.shape[1], rows.shape[1]
-    zero, one, rounding = (
-        full_like(rows, 0.0),
-        full_like(rows, 1.0),
-        full_like(rows, prepared.rounding),
-    )
+    zero = full_like(rows, 0.0)
+    one = full_like(rows, 1.0)
+    rounding = full_like(rows, prepared.rounding)
     for m in range(len(needy)):
         to_frame(X, needy[m], prepared.origin, prepared.scale, rows, m)
     for start in range(0, len(needy), LANES):

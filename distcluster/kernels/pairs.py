@@ -67,10 +67,8 @@ def insert(square: Array, number: Array, best: Array, found: Array, start: int) 
     before, numbers_before = simd.full_like(best, -np.inf), number
     for at in range(start, start + best.shape[1], LANES):
         squares, numbers = simd.load(best, at), simd.load(found, at)
-        below, numbers_below = (
-            simd.shift_in(before, squares),
-            simd.shift_in(numbers_before, numbers),
-        )
+        below = simd.shift_in(before, squares)
+        numbers_below = simd.shift_in(numbers_before, numbers)
         moved = simd.where_at_most(below, square, number, numbers_below)
         simd.store(found, at, simd.where_at_most(squares, square, numbers, moved))
         simd.store(best, at, simd.minimum(squares, simd.maximum(below, square)))

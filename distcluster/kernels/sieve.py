@@ -36,10 +36,8 @@ class Scratch(NamedTuple):
         m = LANES * min(32, max(1, PANEL_VALUES // (width * LANES)))
         shapes = (m, width // 2), (m // LANES, width // 2, LANES), (ROWS_AT_ONCE, width // 2)
         points, panels, rows = (aligned(shape, np.int32, None) for shape in shapes)
-        sizes, products = (
-            np.zeros((2, m + ROWS_AT_ONCE), np.float32),
-            aligned((ROWS_AT_ONCE, m), np.float32),
-        )
+        sizes = np.zeros((2, m + ROWS_AT_ONCE), np.float32)
+        products = aligned((ROWS_AT_ONCE, m), np.float32)
         frame, numbers = (np.zeros(width), aligned((1, width), np.float32)), np.arange(ROWS_AT_ONCE)
         return cls(*frame, points, panels, rows, numbers, sizes, products, 1 - product_error(d))
 
@@ -52,7 +50,7 @@ def _square(rows: Array, i: int, points: Array, j: int) -> float:
         sums = simd.fma(gap, gap, sums)
     gap = simd.load(rows, (i + 1) * d - LANES) - simd.load(points, (j + 1) * d - LANES)
     rest = simd.where_bits(-1 << (LANES - d % LANES), gap, full_like(rows, 0.0))
-    return simd.total(simd.fma(rest, rest, sums))  # type: ignore[no-any-return]
+    return simd.total(simd.fma(rest, rest, sums))
 
 
 @inlined

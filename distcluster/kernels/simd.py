@@ -16,23 +16,25 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
+from distcluster.kernels.jit import OVERLOADED
+
 BYTES = 64
 LANES = 16  # In float32.
 ROWS_AT_ONCE = 6  # Six vectors of sums, and the two values that they need, fill AVX2's registers.
 _INT = ir.IntType(32)
 
 
-class Vector(types.Type):  # type: ignore[misc]
+class Vector(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype, self.lanes = dtype, 8 * BYTES // dtype.bitwidth
         super().__init__(f"Vector({dtype})")
 
 
 @register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))  # type: ignore[no-untyped-call]
 
 
 def _operation(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
@@ -320,7 +322,7 @@ def _define_operator(symbol: Any, emit: Any) -> None:
     def choose(a: Any, b: Any) -> Any:
         return (lambda a, b: operation(a, b)) if isinstance(a, Vector) and a == b else None
 
-    overload(symbol, strict=False, jit_options={"forceinline": True, "_nrt": False})(choose)
+    overload(symbol, strict=False, jit_options=OVERLOADED)(choose)
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd)

@@ -66,10 +66,8 @@ class Search(NamedTuple):
         )
 
     def scratch(self) -> Scratch:
-        t, width = (
-            min(240, max(48, 2**18 // len(self.norms))),
-            -(-len(self.origin) // LANES) * LANES,
-        )
+        t = min(240, max(48, 2**18 // len(self.norms)))
+        width = -(-len(self.origin) // LANES) * LANES
         rows, row = np.empty((t, width // 2), np.int32), aligned((1, width), np.float32)
         scores, lows = (aligned((t, size), np.float32, None) for size in (len(self.norms), LANES))
         norms, units = np.empty((2, t), np.float32)
@@ -107,18 +105,16 @@ def _least_above(scores: Array, start: int, stop: int, floor: float) -> float:
         lows = simd.minimum(
             simd.where_at_most(part, full_like(scores, floor), infinite, part), lows
         )
-    return simd.smallest(lows)  # type: ignore[no-any-return]
+    return simd.smallest(lows)
 
 
 @inlined
 def _choose(X: Array, i: int, prepared: Search, scratch: Scratch, m: int) -> int:
     """Return the label of `X[i]`, and leave in `lows[m]` the least score of the others."""
-    scores, norm, span, k = (
-        scratch.scores[m],
-        scratch.norms[m],
-        prepared.span,
-        len(prepared.centers),
-    )
+    scores = scratch.scores[m]
+    norm = scratch.norms[m]
+    span = prepared.span
+    k = len(prepared.centers)
     lows = simd.load(scratch.lows, m * LANES)
     best = simd.smallest(lows)
     limit = best + 2.2 * prepared.rounding * (norm + (norm + best) / 4) + TINY

@@ -40,10 +40,12 @@ def convert_pieces(
             return piece.file, 0, error
 
     seen: dict[str, int] = {}
+    runtime.progress.begin_pass("read", 0)
     for file, count, result in in_order(task, pieces, runtime):
         if isinstance(result, cells.CellError):
             raise ValueError(f"{file}, row {seen.get(file, 0) + result.row + 1:,}: {result.text}")
         seen[file] = seen.get(file, 0) + count
+        runtime.progress.advance(count)
         if result is not None:
             yield result
 

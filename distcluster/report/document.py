@@ -12,7 +12,7 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from distcluster.estimators.base import Estimator
-from distcluster.estimators.saving import _flat_rows
+from distcluster.estimators.saving import flat_rows
 from distcluster.readers.source import open_dataset
 from distcluster.report.files import check_page_path, read_run, write_page
 from distcluster.report.findings import examine
@@ -88,7 +88,7 @@ def _of_model(model: Estimator, X: Any) -> Report:
         if not (featured or hasattr(model, "embedding_")):
             raise ValueError("This model was saved without the embedding that a report draws.")
         names = ["labels"] * hasattr(model, "labels_") + ["embedding"] * (not featured)
-        results = {name: _flat_rows(runtime, name, getattr(model, f"{name}_")) for name in names}
+        results = {name: flat_rows(runtime, name, getattr(model, f"{name}_")) for name in names}
         if results and (n := results["labels"].shape[0]) != dataset.n_samples:
             raise ValueError(
                 f"The model was fitted on {n:,} rows, but X has {dataset.n_samples:,}."

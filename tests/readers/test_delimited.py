@@ -1,6 +1,5 @@
 import gzip
 import json
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,6 @@ from distcluster.readers.source import open_dataset, read
 
 CLEAN = "name,größe,b\nann,1.5,-2\nbob,3.25,4e3\ncy,,6\n"
 VALUES = [[1.5, -2], [3.25, 4000], [np.nan, 6]]
-PUBLISHED = Path(__file__).parents[3] / "shared/data/files"
 
 FORMS = {
     "clean": CLEAN,
@@ -174,17 +172,17 @@ def test_a_resumed_run_parses_again_only_if_the_bytes_changed(text, tmp_path, mo
     assert open_in_work_dir(text(content, "moved.csv")) == first
 
 
-@pytest.mark.skipif(not PUBLISHED.exists(), reason="The public data is absent.")
-def test_published_files(opened):
+def test_published_files(opened, data_folder):
+    files = data_folder / "files"
     for name, other in {
         "vehicle.scale": "real/vehicle.npz",
         "vowel.scale": "real/vowel.npz",
         "fcps_chainlink.data.gz": "suite/fcps_chainlink.npz",
     }.items():
-        expected = np.load(PUBLISHED.parent / other)["X"]
-        np.testing.assert_allclose(opened(PUBLISHED / name).rows.whole(), expected)
-    penguins = pd.read_csv(PUBLISHED / "penguins.csv").select_dtypes("number")
-    np.testing.assert_array_equal(opened(PUBLISHED / "penguins.csv").rows.whole(), penguins)
+        expected = np.load(data_folder / other)["X"]
+        np.testing.assert_allclose(opened(files / name).rows.whole(), expected)
+    penguins = pd.read_csv(files / "penguins.csv").select_dtypes("number")
+    np.testing.assert_array_equal(opened(files / "penguins.csv").rows.whole(), penguins)
     for name, size in {"as20graph.txt": (6474, 26467), "karate.mtx": (34, 78)}.items():
-        edges = opened(PUBLISHED / name, graph=True).edges
+        edges = opened(files / name, graph=True).edges
         assert (edges.n_nodes, edges.pairs.shape[0]) == size
