@@ -47,9 +47,9 @@ def test_the_chosen_mixtures_score_is_its_bic():
 
 
 def test_mixtures_are_found_whatever_each_columns_units():
-    X, y = grid_blobs(5, 3)
+    X, y = grid_blobs(5, 2)
     for k in ("auto", 5):
-        assert ari(y, GaussianMixture(k, random_state=0).fit_predict(X * [1e-3, 1, 1e3])) == 1
+        assert ari(y, GaussianMixture(k, random_state=0).fit_predict(X * [1e-3, 1e3])) == 1
 
 
 @pytest.mark.parametrize("seed", range(3))

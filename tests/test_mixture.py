@@ -93,7 +93,7 @@ def test_rows_without_weight_change_nothing(blobs, kind):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_shifts_and_units_change_no_label(blobs, kind, dtype, shift, unit):
     X = np.round(8 * blobs(2000, apart=5)[0]) / 8  # Every shifted value is exact.
-    model = GaussianMixture(3, covariance_type=kind, random_state=0)
+    model = GaussianMixture(3, covariance_type=kind, tol=1e-5, random_state=0)
     expected, level = model.fit_predict(X.astype(dtype)), model.lower_bound_
     assert_array_equal(model.fit_predict(((X + shift) * unit).astype(dtype)), expected)
     assert model.lower_bound_ == pytest.approx(level - 4 * np.log(unit), abs=1e-4)

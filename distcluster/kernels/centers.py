@@ -18,7 +18,7 @@ from distcluster.kernels.frame import Frame, padded
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import LANES
 
-WIDE_COLUMNS, WIDE_VALUES = 48, 8192  # From here on, the products outweigh the work on each row.
+WIDE_COLUMNS, WIDE_VALUES = 48, 2048  # From here on, the products outweigh the work on each row.
 
 _UNWEIGHTED = frozen(np.empty(0))
 _NO_SUMS = np.empty((0, 2))

@@ -23,7 +23,7 @@ from distcluster.kernels.jit import frozen
 from distcluster.kernels.pairs import pack
 from distcluster.kernels.simd import BYTES
 
-NEGLIGIBLE = {np.float32: 2e-5, np.float64: 1e-14}  # The most of its weight that a component loses.
+NEGLIGIBLE = {np.float32: 4e-6, np.float64: 1e-14}  # The most of its weight that a component loses.
 TILE_VALUES = 2**18
 
 
