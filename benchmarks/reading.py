@@ -25,6 +25,7 @@ import pyarrow.parquet as pq
 import zarr
 from pyarrow import csv
 
+from distcluster import KMeans
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.source import open_dataset, read
 
@@ -86,6 +87,10 @@ def with_distcluster(case: str, path: Path) -> int:
         return rows.shape[0]
 
 
+def clustered(case: str, path: Path) -> int:
+    return len(KMeans(16, random_state=0).fit(path).labels_)
+
+
 def with_peer(case: str, path: Path) -> int:
     if case == "zarr":
         array = zarr.open_array(path, mode="r")
@@ -126,10 +131,12 @@ def main() -> None:
     for case in args.cases:
         readers = {"zarr" if case == "zarr" else "pyarrow, streaming": with_peer}
         readers |= {"pyarrow, whole": with_whole_file} if case == "csv" else {}
+        readers |= {"distcluster": with_distcluster}
+        readers |= {"read and clustered": clustered} if case != "edges" else {}
         with tempfile.TemporaryDirectory(dir=args.folder) as folder:
             path = Path(folder, f"input.{'parquet' if case == 'edges' else case}")
             in_new_process(WRITERS[case], path, args.gigabytes * 1e9)
-            for name, reader in {**readers, "distcluster": with_distcluster}.items():
+            for name, reader in readers.items():
                 count, seconds, peak = in_new_process(measure, reader, case, path)
                 print(
                     f"{case:8} {name:18} {count:13,} {seconds:8.2f} {peak / 1e9:8.2f}", flush=True

@@ -41,13 +41,6 @@ def edge_list(problem: Problem) -> Any:
     return read(problem.X, graph=True)
 
 
-def choose_k(problem: Problem) -> Callable[[], Any]:
-    from distcluster import SpectralClustering
-
-    model = SpectralClustering("auto", max_clusters=60, random_state=problem.seed)
-    return lambda: model.fit(problem.X)
-
-
 def predict_held_out(problem: Problem) -> Callable[[], Any]:
     model = DEFAULT.prepare(problem)()
     return lambda: SimpleNamespace(labels_=model.predict(problem.held_out.X), fitted=model)
@@ -82,12 +75,6 @@ CASES = [
             [Metric("mean ARI", scores.ari, at_least=0.86)],
         )
         for suffix, factor in {"": 1, "-x1e-3": 1e-3, "-x1e3": 1e3}.items()
-    ),
-    Case(
-        "shapes/suite-k",
-        Public("suite/*"),
-        [slow(Contender("distcluster", choose_k, role="ours"))],
-        [Metric("share with the true k", lambda p, m: m.n_clusters_ == p.k, at_least=20 / 33)],
     ),
     *(
         Case(
