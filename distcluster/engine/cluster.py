@@ -87,6 +87,8 @@ class Cluster:
 
     def _workers(self) -> dict[str, int]:
         """Return each worker's threads, once there is a worker."""
+        if self.client.status != "running":
+            raise CancelledError  # A question would wait for the connection to time out.
         while not (workers := self.client.nthreads()):
             logging.getLogger("distcluster").warning(
                 "Waiting for a worker to join the scheduler at %s.", self.client.scheduler.address

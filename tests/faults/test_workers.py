@@ -75,11 +75,12 @@ def test_graphs_do_not_grow_with_the_iterations(cases, client, passes):
 @pytest.mark.parametrize("on_workers", [False, True])
 def test_the_client_keeps_nothing_for_each_iteration(request, monkeypatch, on_workers):
     X, counts, run = np.random.default_rng(0).normal(size=(9000, 6)), {}, Runtime.run
-    if on_workers:
-        request.getfixturevalue("passes")
+    streams = request.getfixturevalue("client").cluster.scheduler.stream_comms if on_workers else {}
 
     def counted(runtime, name, *arguments, **options):
         if name in ("iteration 10", "iteration 50"):
+            for stream in list(streams.values()):  # The scheduler is in this process too.
+                stream.recent_message_log.clear()
             gc.collect()
             ours = [
                 x for x in gc.get_objects() if str(type(x).__module__).startswith("distcluster")
