@@ -138,7 +138,7 @@ def resume(name: str, case: Case, small: Path, large: Path) -> None:
     case.fit(large, work_dir)
     repeated = (cpu_seconds() - started - unbroken) / KILLS
     print(
-        f"{name}: {unbroken:.1f} CPU s unbroken; checkpoints {sum(spent) / elapsed:.1%} of its time; "
+        f"{name}: {unbroken:.1f} CPU s unbroken; checkpoints {sum(spent) / elapsed:.1%}; "
         f"each of {KILLS} kills cost {repeated:.2f} CPU s, or {repeated / unbroken:.1%}"
     )
 

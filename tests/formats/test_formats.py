@@ -21,7 +21,8 @@ def kept(request, tmp_path_factory):
 
 
 def test_each_kept_model_gives_the_answers_that_it_gave(kept):
-    assert len(paths := sorted(kept.glob("*.zarr"))) >= 16
+    paths = sorted(kept.glob("*.zarr"))
+    assert len(paths) >= 16
     for path in paths:
         found = answers(load(path), np.load(kept / "new.npy"))
         with np.load(path.with_suffix(".npz")) as expected:
