@@ -9,11 +9,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
 from threadpoolctl import ThreadpoolController
 
 from distcluster.storage.outage import patiently
 from distcluster.storage.rows import Grid, Rows, Span
+
+# Once glibc has freed a block this large, it recycles smaller ones. Until then it maps each
+# kernel's scratch afresh, and the page faults can cost a third of a pass.
+np.empty(2**24, np.uint8)
 
 Merge = Callable[[Any, Any], Any]
 Forest = list[tuple[int, int, Any]]

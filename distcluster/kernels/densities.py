@@ -27,25 +27,34 @@ def standardize(X: Array, origin: Array, scales: Array, rows: Array) -> None:
 
 
 @compiled
-def diagonal_squares(panels: Array, means: Array, factors: Array, squares: Array) -> None:
-    """Fill `squares` (t / L, k, L) with |(x - mean) * factor|², for means and factors (k, D)."""
+def diagonal_squares(panels: Array, terms: Array, squares: Array) -> None:
+    """Fill `squares` (t / L, k, L) with |(x - mean) * factor|².
+
+    `terms` (ceil(k / 4), d, 8) has the factors of four components, and then -mean * factor.
+    """
     _, d, lanes = panels.shape
-    k, width = means.shape
+    k = squares.shape[1]
     for p in range(len(panels)):
-        for c in range(k):
-            even = odd = simd.full_like(panels, 0.0)
-            for j in range(0, d, 2):  # If `d` is odd, the last factor is padding, and so zero.
-                at, following = c * width + j, min(j + 1, d - 1)
-                a = simd.load(panels, (p * d + j) * lanes) - simd.broadcast(means, at)
-                b = simd.load(panels, (p * d + following) * lanes) - simd.broadcast(means, at + 1)
-                a, b = a * simd.broadcast(factors, at), b * simd.broadcast(factors, at + 1)
-                even, odd = simd.fma(a, a, even), simd.fma(b, b, odd)
-            simd.store(squares, (p * k + c) * lanes, even + odd)
+        for quad in range(len(terms)):
+            s0 = s1 = s2 = s3 = simd.full_like(panels, 0.0)
+            for j in range(d):
+                x, at = simd.load(panels, (p * d + j) * lanes), (quad * d + j) * 2 * OUTPUTS
+                y0 = simd.fma(x, simd.broadcast(terms, at), simd.broadcast(terms, at + 4))
+                y1 = simd.fma(x, simd.broadcast(terms, at + 1), simd.broadcast(terms, at + 5))
+                s0, s1 = simd.fma(y0, y0, s0), simd.fma(y1, y1, s1)
+                y2 = simd.fma(x, simd.broadcast(terms, at + 2), simd.broadcast(terms, at + 6))
+                y3 = simd.fma(x, simd.broadcast(terms, at + 3), simd.broadcast(terms, at + 7))
+                s2, s3 = simd.fma(y2, y2, s2), simd.fma(y3, y3, s3)
+            c = quad * OUTPUTS
+            for sums in (s0, s1, s2, s3):
+                if c < k:
+                    simd.store(squares, (p * k + c) * lanes, sums)
+                c += 1
 
 
 @compiled
 def full_squares(panels: Array, means: Array, factors: Array, gaps: Array, squares: Array) -> None:
-    """As `diagonal_squares`, with upper triangular factors as (k, ceil(d / 4), d, 4)."""
+    """The same for means (k, D) and upper triangular factors (k, ceil(d / 4), d, 4)."""
     _, d, lanes = panels.shape
     k, quads = factors.shape[:2]
     zero = simd.full_like(panels, 0.0)
@@ -115,56 +124,105 @@ def _add_outer_products(gaps: Array, count: int, d: int, second: Array) -> None:
 
 
 @compiled
-def add_moments(
+def add_full_moments(
     rows: Array,
     d: int,
     shares: Array,
     weights: Array,
     means: Array,
     negligible: Array,
-    scratch: tuple[Array, Array, Array, Array],
+    scratch: tuple[Array, Array, Array],
     totals: Array,
     first: Array,
     second: Array,
 ) -> None:
-    """Add each component's weight (k,), and its moments about its mean, to float64 sums.
+    """Add each component's weight (k,), and its moments (k, D) and (k, D, D) about its mean.
 
-    `first` is (k, D), and `second` is (k, D, D), or (k, 1, D) for variances alone. Rows whose
-    responsibility in `shares` (t / L, k, L) is under `negligible` (k,) are skipped.
+    Rows whose responsibility in `shares` (t / L, k, L) is under `negligible` (k,) are skipped.
     """
-    chosen, amounts, roots, gaps = scratch
+    chosen, roots, gaps = scratch
     panels, k, lanes = shares.shape
-    width, full = rows.shape[1], second.shape[1] > 1
+    width = rows.shape[1]
     for c in range(k):
-        count, floor = 0, simd.broadcast(negligible, c)
+        count, total, floor = 0, 0.0, simd.broadcast(negligible, c)
         for p in range(panels):
             bits = simd.at_most(floor, simd.load(shares, (p * k + c) * lanes))
             while bits:
                 lane = simd.lowest_bit(bits)
                 bits &= bits - 1
                 i = np.uint64(p * lanes + lane)
-                chosen[count], amounts[count] = i, shares[p, c, np.uint64(lane)] * weights[i]
-                count += 1
+                amount = shares[p, c, np.uint64(lane)] * weights[i]
+                chosen[count], roots[count] = i, np.sqrt(amount)
+                count, total = count + 1, total + amount
             if count < BATCH and p < panels - 1:
                 continue
-            for m in range(0, count if full else 0, lanes):
-                simd.store(roots, m, simd.sqrt(simd.load(amounts, m)))
             for at in range(0, width, lanes):
-                mean = simd.load(means, c * width + at)
-                total = sums = squares = simd.full_like(rows, 0.0)
+                mean, sums = simd.load(means, c * width + at), simd.full_like(rows, 0.0)
                 for m in range(count):
-                    gap = simd.load(rows, chosen[m] * width + at) - mean
-                    amount = simd.broadcast(amounts, m)
-                    part = gap * amount
-                    total, sums = total + amount, sums + part
-                    if full:
-                        simd.store(gaps, m * width + at, gap * simd.broadcast(roots, m))
-                    else:
-                        squares = simd.fma(gap, part, squares)
+                    root = simd.broadcast(roots, m)
+                    gap = (simd.load(rows, chosen[m] * width + at) - mean) * root
+                    sums = simd.fma(gap, root, sums)
+                    simd.store(gaps, m * width + at, gap)
                 simd.accumulate(first, c * width + at, sums)
-                if not full:
-                    simd.accumulate(second, c * width + at, squares)
-            totals[c] += simd.smallest(total)  # Its lanes are all alike.
-            if full:
-                _add_outer_products(gaps, count, d, second[c])
+            _add_outer_products(gaps, count, d, second[c])
             count = 0
+        totals[c] += total
+
+
+@compiled
+def add_diagonal_moments(
+    panels: Array, shares: Array, weights: Array, means: Array, sums: Array, totals: Array
+) -> None:
+    """Add each component's weight to `totals` (k,), and its moments to `sums` (k, D, 2, L).
+
+    `shares` are weighted in place. Lanes are left for the caller to add up.
+    """
+    count, d, lanes = panels.shape
+    k, width = means.shape
+    step = max(8, 2048 // d)  # These panels stay in the second-level cache.
+    for start in range(0, count, step):
+        some = range(start, min(start + step, count))
+        for c in range(k):
+            total = simd.full_like(panels, 0.0)
+            for p in some:
+                share = simd.load(shares, (p * k + c) * lanes) * simd.load(weights, p * lanes)
+                simd.store(shares, (p * k + c) * lanes, share)
+                total = total + share
+            totals[c] += simd.total(total)
+            for j in range(0, d, 2):  # If `d` is odd, the last sums fall in the padding.
+                other, at = min(j + 1, d - 1), (c * width + j) * 2 * lanes
+                mean, next_mean = (
+                    simd.broadcast(means, c * width + j),
+                    simd.broadcast(means, c * width + other),
+                )
+                a1 = a2 = b1 = b2 = simd.full_like(panels, 0.0)
+                for p in some:
+                    share = simd.load(shares, (p * k + c) * lanes)
+                    a = simd.load(panels, (p * d + j) * lanes) - mean
+                    b = simd.load(panels, (p * d + other) * lanes) - next_mean
+                    a_part, b_part = a * share, b * share
+                    a1, a2 = a1 + a_part, simd.fma(a_part, a, a2)
+                    b1, b2 = b1 + b_part, simd.fma(b_part, b, b2)
+                simd.accumulate(sums, at, a1)
+                simd.accumulate(sums, at + lanes, a2)
+                simd.accumulate(sums, at + 2 * lanes, b1)
+                simd.accumulate(sums, at + 3 * lanes, b2)
+
+
+@compiled
+def plain_shares(shares: Array, negligible: Array, factors: Array, plain: Array) -> None:
+    """Scale each row's `shares` by its factor, drop the negligible, and write them as (t, k)."""
+    count, k, lanes = shares.shape
+    zero = simd.full_like(shares, 0.0)
+    for p in range(count):
+        for c in range(k):
+            share = simd.load(shares, (p * k + c) * lanes)
+            share = simd.where_at_most(share, simd.broadcast(negligible, c), zero, share)
+            simd.store(shares, (p * k + c) * lanes, share * simd.load(factors, p * lanes))
+        for lane in range(0, lanes, 8):
+            for c in range(0, k - 7, 8):
+                source, target = (p * k + c) * lanes + lane, (p * lanes + lane) * k + c
+                simd.transpose_8x8(shares, source, lanes, plain, target, k)
+        for lane in range(lanes):
+            for c in range(k - k % 8, k):
+                plain[p * lanes + lane, c] = shares[p, c, lane]

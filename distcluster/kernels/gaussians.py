@@ -68,9 +68,9 @@ class Gaussians:
     def posterior(self, summarize: Callable[[Array], Array] | None, block: Block) -> Array:
         """Map rows (b, d) to a function of their responsibilities (·, k), or to log densities."""
         parts = []
-        for part, rows in self._double.tiles(block):
-            shares, logs = self._double.expect(rows, part.stop - part.start)
-            parts.append(summarize(_plain(shares)[: len(logs)]) if summarize else logs)
+        for part, rows in (form := self._double).tiles(block):
+            shares, logs = form.expect(form.panels(rows), part.stop - part.start)
+            parts.append(summarize(form.plain(shares)[: len(logs)]) if summarize else logs)
         return np.concatenate(parts)
 
     def moments(self, block: Block, weights: Array | None, labels: Array | None = None) -> Moments:
@@ -83,15 +83,20 @@ class Gaussians:
         for part, rows in form.tiles(block):
             size, amounts = part.stop - part.start, np.zeros(len(rows), rows.dtype)
             amounts[:size] = 1 if weights is None else weights[part]
+            panels = form.panels(rows)
             if labels is None:
-                shares, logs = form.expect(rows, size)
+                shares, logs = form.expect(panels, size)
                 log_likelihood += logs.sum() if weights is None else weights[part] @ logs
             else:
                 shares = np.zeros((len(rows) // form.lanes, k, form.lanes))
                 panel, lane = np.divmod(np.arange(size), form.lanes)
                 shares[panel, labels[part], lane] = 1
-            add = form.add_pooled_moments if self.tied else form.add_moments
-            add(rows, shares, amounts, totals, first, second)
+            if not self.matrices:
+                form.add_diagonal_moments(panels, shares, amounts, totals, first, second)
+            elif self.tied:
+                form.add_pooled_moments(rows, shares, amounts, totals, first, second)
+            else:
+                form.add_full_moments(rows, shares, amounts, totals, first, second)
         units = self._units
         if self.matrices:
             upper = np.triu(second[:, :d, :d])
@@ -134,19 +139,18 @@ class _Working:
         self.dtype, self.d, self.lanes = dtype, d, BYTES // np.dtype(dtype).itemsize
         self.origin, self.scales = padded(model._origin), padded(1 / units)
         means = (model.means - model._origin) / units
-        self.means = self.centers = padded(means, self.lanes, dtype)
+        self.means = padded(means, self.lanes, dtype)
         self.negligible = (model.weights * NEGLIGIBLE[dtype]).astype(dtype)
         self.whitening: Array | None = None
         factors = model.factors * (units[:, None] if model.matrices else units)
         if model.tied:  # Whitened once, the rows meet spheres.
             self.whitening = padded(factors[0], self.lanes, dtype)
-            self.centers = padded(means @ factors[0], self.lanes, dtype)
-            self.factors = padded(np.ones((k, d)), self.lanes, dtype)
+            self.factors = _diagonal_terms(means @ factors[0], np.ones((k, d)), dtype)
         elif model.matrices:
             quads = padded(factors, OUTPUTS, dtype).reshape(k, d, -1, OUTPUTS)
             self.factors = np.ascontiguousarray(quads.transpose(0, 2, 1, 3))
         else:
-            self.factors = padded(factors, self.lanes, dtype)
+            self.factors = _diagonal_terms(means, factors, dtype)
         # Only the offsets' differences go through the working precision.
         offsets = np.log(model.weights) + np.log(_diagonals(model.factors)).sum(axis=1)
         self.offsets = (offsets - offsets.max()).astype(dtype)
@@ -161,43 +165,66 @@ class _Working:
             densities.standardize(X, self.origin, self.scales, rows)
             yield slice(start, start + len(X)), rows
 
-    def expect(self, rows: Array, size: int) -> tuple[Array, Array]:
-        """Return responsibilities as panels (t / L, k, L), and log densities (size,)."""
-        count = len(rows) // self.lanes
-        panels = aligned((count, self.d, self.lanes), self.dtype, None)
-        shares = aligned((count, len(self.means), self.lanes), self.dtype, None)
+    def panels(self, rows: Array) -> Array:
+        panels = aligned((len(rows) // self.lanes, self.d, self.lanes), self.dtype, None)
         whitened = rows if self.whitening is None else rows[:, : self.d] @ self.whitening
         pack(frozen(whitened), self.d, panels)
-        if self.factors.ndim == 2:
-            densities.diagonal_squares(panels, self.centers, self.factors, shares)
+        return panels
+
+    def plain(self, shares: Array, roots: Array | None = None) -> Array:
+        """Responsibilities as (t, k), or with `roots` of the weights, their part in the M-step."""
+        count, k, lanes = shares.shape
+        plain = np.empty((count * lanes, k), self.dtype)
+        if roots is None:
+            densities.plain_shares(
+                shares, 0 * self.negligible, np.ones(len(plain), self.dtype), plain
+            )
+        else:
+            densities.plain_shares(shares, self.negligible, roots, plain)
+        return plain
+
+    def expect(self, panels: Array, size: int) -> tuple[Array, Array]:
+        """Return responsibilities as panels (t / L, k, L), and log densities (size,)."""
+        shares = aligned((len(panels), len(self.means), self.lanes), self.dtype, None)
+        if self.factors.ndim == 3:
+            densities.diagonal_squares(panels, self.factors, shares)
         else:
             gaps = aligned((self.d, self.lanes), self.dtype, None)
-            densities.full_squares(panels, self.centers, self.factors, gaps, shares)
-        peaks, sums = np.empty((2, len(rows)), self.dtype)
+            densities.full_squares(panels, self.means, self.factors, gaps, shares)
+        peaks, sums = np.empty((2, len(panels) * self.lanes), self.dtype)
         densities.softmax(shares, self.offsets, float(np.finfo(self.dtype).max) / 4, peaks, sums)
         return shares, peaks[:size].astype(np.float64) + np.log(sums[:size]) + self.constant
 
-    def add_moments(self, rows: Array, shares: Array, weights: Array, *sums: Array) -> None:
+    def add_diagonal_moments(
+        self, panels: Array, shares: Array, weights: Array, *sums: Array
+    ) -> None:
+        totals, first, second = sums
+        lanes = aligned((*self.means.shape, 2, self.lanes), self.dtype)
+        densities.add_diagonal_moments(panels, shares, weights, self.means, lanes, totals)
+        both = (lanes.reshape(-1, self.lanes) @ np.ones(self.lanes, self.dtype)).reshape(
+            *first.shape, 2
+        )
+        first += both[..., 0]
+        second[:, 0] += both[..., 1]
+
+    def add_full_moments(self, rows: Array, shares: Array, weights: Array, *sums: Array) -> None:
         room = BATCH + self.lanes
-        amounts, roots = np.zeros((2, room), self.dtype)
         gaps = aligned((room, rows.shape[1]), self.dtype, None)
-        scratch = np.empty(room, np.int64), amounts, roots, gaps
+        scratch = np.empty(room, np.int64), np.empty(room, self.dtype), gaps
         arguments = shares, weights, self.means, self.negligible, scratch
-        densities.add_moments(rows, self.d, *arguments, *sums)
+        densities.add_full_moments(rows, self.d, *arguments, *sums)
 
     def add_pooled_moments(self, rows: Array, shares: Array, weights: Array, *sums: Array) -> None:
-        """As `add_moments` for a tied covariance, at a cost that does not multiply k by d².
+        """As `add_full_moments` for a tied covariance, at a cost that does not multiply k by d².
 
         With `m` a row's expected mean, its scatter over all components is that about `m`, plus
         the spread of the means that share it. Neither is a difference of large sums.
         """
         totals, first, second = sums
-        shares = _plain(shares)
-        shares *= shares > self.negligible  # Products of such values would be subnormal.
-        residuals = rows - shares @ self.means
-        roots = np.sqrt(weights)[:, None]
-        residuals *= roots
-        shares *= roots
+        roots = np.sqrt(weights)
+        shares = self.plain(shares, roots)
+        residuals = shares @ self.means
+        np.subtract(rows if (roots == 1).all() else rows * roots[:, None], residuals, out=residuals)
         overlap = (shares.T @ shares).astype(np.float64)
         totals += overlap.sum(axis=1)
         np.fill_diagonal(overlap, 0)
@@ -207,8 +234,10 @@ class _Working:
         second[0] += residuals.T @ residuals - means.T @ pull
 
 
-def _plain(panels: Array) -> Array:
-    return panels.transpose(0, 2, 1).reshape(-1, panels.shape[1])
+def _diagonal_terms(means: Array, factors: Array, dtype: Any) -> Array:
+    terms = padded(np.stack([factors.T, -(means * factors).T], axis=1), OUTPUTS, dtype)
+    by_quad = terms.reshape(len(terms), 2, -1, OUTPUTS).transpose(2, 0, 1, 3)
+    return np.ascontiguousarray(by_quad).reshape(len(by_quad), len(terms), 2 * OUTPUTS)
 
 
 def _diagonals(values: Array) -> Array:
