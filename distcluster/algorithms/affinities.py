@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -165,18 +165,34 @@ class Landmarks:
     weights: Array
 
 
+@dataclass(frozen=True)
+class Marks:
+    index: dict[str, Any]
+    typical: float
+    """The median row's mean distance to its landmarks."""
+    sample: Sparse
+    weights: Array
+
+
 def landmarks(runtime: Runtime, points: Rows, count: int, _: Stage) -> Landmarks:
     """Tie each row to a few of `count` k-means centres, in three passes (Huang et al., 2020)."""
+    n = points.shape[0]
+    marks = runtime.stage("landmarks", count, Marks, lambda _: _marks(runtime, points, count))
+    index = Index(**marks.index).in_memory()
+    grid = Grid(n, min(points.grid.step, 2**16))
+    factor = runtime.stored(grid, index.points.shape[:1], np.float32, "factor", sparse=True)
+    runtime.require_disk(factor.store, 44 * n, f"A landmark factor of {n:,} rows", "Set work_dir.")
+    runtime.run("factor", partial(_factor, index, marks.typical), points, into=[factor])
+    factor.publish()
+    gram, masses = runtime.run("landmark graph", _gram, factor, merge=_add_both)
+    return Landmarks(index.state(), factor, gram, masses, marks.sample, marks.weights)
+
+
+def _marks(runtime: Runtime, points: Rows, count: int) -> Marks:
     n, local = points.shape[0], runtime.on_client()
     count = min(count, max(n // 4, min(n, 64)))
-    drawn = coreset(
-        runtime,
-        Data(points),
-        n,
-        affordable(points, SAMPLE_PER_LANDMARK * count, 2 * count),
-        count,
-        0,
-    )
+    size = affordable(points, SAMPLE_PER_LANDMARK * count, 2 * count)
+    drawn = coreset(runtime, Data(points), n, size, count, 0)
     drawn = in_memory(drawn.rows.whole(), weights_of(drawn), count)
     marks = _choose_landmarks(local, drawn, count)
     index, shares, scales = _tie(local, drawn, marks, n)
@@ -186,17 +202,7 @@ def landmarks(runtime: Runtime, points: Rows, count: int, _: Stage) -> Landmarks
         rows = in_memory(drawn.rows.whole()[far], np.ones(len(far)), FAR_LANDMARKS)
         extra = grow(local, rows, min(FAR_LANDMARKS, len(far)), np.random.default_rng(0))[0]
         index, shares, scales = _tie(local, drawn, stack([marks, _like(points, extra)]), n)
-    typical = float(np.median(scales)) + 1e-15
-
-    grid = Grid(n, min(points.grid.step, 2**16))
-    factor = runtime.stored(grid, index.points.shape[:1], np.float32, "factor", sparse=True)
-    runtime.require_disk(
-        factor.store, 44 * n, f"The landmark factor of {n:,} rows", "Set work_dir."
-    )
-    runtime.run("landmarks", partial(_factor, index, typical), points, into=[factor])
-    factor.publish()
-    gram, masses = runtime.run("landmark graph", _gram, factor, merge=_add_both)
-    return Landmarks(index.state(), factor, gram, masses, shares, weights_of(drawn))
+    return Marks(index.state(), float(np.median(scales)) + 1e-15, shares, weights_of(drawn))
 
 
 def _choose_landmarks(runtime: Runtime, drawn: Data, count: int) -> Block:
@@ -212,7 +218,7 @@ def _like(rows: Rows, points: Array) -> Block:
 def _tie(runtime: Runtime, drawn: Data, marks: Block, queries: int) -> tuple[Index, Sparse, Array]:
     """Index the landmarks, and attach the sample to them."""
     index = build_index(runtime, MemoryRows(marks), ATTACHED, queries, LANDMARK_CELL_ROWS)[0]
-    index = replace(index, points=MemoryRows(index.points.whole()))
+    index = index.in_memory()
     grid = Grid(drawn.rows.shape[0], 2**14)
     attached = runtime.run(
         "sample", lambda x: [attach(index, x)], drawn.rows, merge=operator.add, grid=grid

@@ -75,8 +75,7 @@ class ByNeighbors:
         return unit_rows(sums) if self.unit else sums / row_sums(shares).astype(sums.dtype)[:, None]
 
     def in_memory(self) -> ByNeighbors:
-        index = replace(self.index, points=_held(self.index.points))
-        return replace(self, index=index, coordinates=_held(self.coordinates))
+        return replace(self, index=self.index.in_memory(), coordinates=_held(self.coordinates))
 
     def state(self) -> dict[str, Any]:
         return {**vars(self), "frame": self.frame._asdict(), "index": self.index.state()}

@@ -58,6 +58,9 @@ class Index:
         self._show(nearest, self._by_cell(*np.hstack(visits)))
         return nearest.found, nearest.squares
 
+    def in_memory(self) -> Index:
+        return replace(self, points=MemoryRows(self.points.whole()))
+
     def state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 

@@ -104,8 +104,7 @@ def landmarks(embedder: Embedder, points: Rows, frame: Frame, count: int) -> Emb
     runtime = embedder.runtime
     build = partial(affinities.landmarks, runtime, points, count)
     found = runtime.stage("affinity", ("landmarks", count), affinities.Landmarks, build)
-    index, graph = Index(**found.index), Graph.of(MemoryRows(found.gram))
-    index = replace(index, points=MemoryRows(index.points.whole()))
+    index, graph = Index(**found.index).in_memory(), Graph.of(MemoryRows(found.gram))
     local = replace(embedder, runtime=runtime.on_client())
     by_node = local.sparse(graph, found.masses, index.points, factored=True)
     spectrum, scales = by_node.spectrum, inverse_root(graph.degrees)

@@ -22,9 +22,18 @@ OVERLOADED: Any = {"forceinline": True, "_nrt": False}
 def compiled(function: Function) -> Function:
     """Compile on the first call, and keep the machine code for later processes."""
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        dispatcher: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder can be written, as on a read-only root.
         return cast(Function, numba.njit(**_OPTIONS)(function))
+    load = dispatcher._cache.load_overload
+
+    def load_if_right(types: Any, context: Any) -> Any:
+        # Workers that compile for different types at once can overwrite each other's entry.
+        found = load(types, context)
+        return found if found and found.signature.args == tuple(types) else None
+
+    dispatcher._cache.load_overload = load_if_right
+    return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
