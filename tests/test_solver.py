@@ -44,7 +44,10 @@ def test_each_operator_gives_the_pairs_of_eigh(blobs, planted, exact_pairs, sine
     scaled = normalize if affinity == "landmarks" else np.asarray  # Its rows lack a density factor.
     assert_allclose(scaled(model.embedding_), scaled(found), atol=1e-5)
     residuals = np.linalg.norm(A @ found - found * model.eigenvalues_[:3], axis=0)
-    assert_allclose(model.residuals_[:3], residuals, rtol=0.1, atol=1e-5)
+    if affinity == "landmarks":  # Those of the m × m problem bound them.
+        assert (residuals <= model.residuals_[:3] / model.eigenvalues_[:3] ** 0.5 + 1e-5).all()
+    else:
+        assert_allclose(model.residuals_[:3], residuals, rtol=0.1, atol=1e-5)
 
 
 @pytest.mark.parametrize(

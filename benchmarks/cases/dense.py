@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -53,7 +54,9 @@ class FittedPoints(Points):
 
     def write(self, folder: Path, rows: int) -> None:
         super().write(folder, rows)
-        on_disk(affinity="rbf").prepare(replace(self.open(folder), work_dir=folder / "work"))()
+        with warnings.catch_warnings(action="ignore"):  # Only the matrix is wanted.
+            fit = on_disk(affinity="rbf", max_iter=1)
+            fit.prepare(replace(self.open(folder), work_dir=folder / "work"))()
 
     def open(self, folder: Path) -> Problem:
         return replace(super().open(folder), folder=folder / "work")

@@ -20,7 +20,7 @@ from distcluster.kernels.centers import Centers
 from distcluster.storage.stage import Stage
 
 MAX_ITER = 100
-AGREEING = 3
+AGREEING, FEWEST_RESTARTS = 5, 3
 RESTART_WORK = 10**8  # With many clusters, each search already averages over many choices.
 LEAST_GAIN = 1e-5
 GMM_RIDGE = 0.01  # Of the mean variance within clusters. An embedding's are nearly flat.
@@ -49,7 +49,10 @@ def assign(
             kept = data.rows.map(partial(_if_core, promoted), placed, tail=(), dtype=np.float64)
             core = Data(data.rows, kept)
         work = k * data.rows.width * min(data.rows.shape[0], LEAST_SAMPLE)
-        tries, total = min(restarts, max(AGREEING, RESTART_WORK // work)), seen.columns.weight
+        tries, total = (
+            min(restarts, max(FEWEST_RESTARTS, RESTART_WORK // work)),
+            seen.columns.weight,
+        )
         points = seeds(runtime, core, total, k - promoted, tries, False, seed, AGREEING)[0]
         if promoted:
             points = block_diag(points[:, :-promoted], np.eye(promoted))

@@ -45,7 +45,7 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
         eigenvectors as they are; with "rbf" and "power", that is the paper's algorithm.
     assign_labels : {"kmeans", "gmm"}, default="kmeans"
     n_init : int, default=10
-        The most restarts of the search for centres. Three do if they agree or are costly.
+        The most restarts of the search for centres. Fewer do if they agree or are costly.
     {shared}
 
     Attributes

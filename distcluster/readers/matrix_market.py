@@ -58,7 +58,9 @@ def parse_matrix_market(file: File, options: Options, runtime: Runtime) -> Parse
     what = f"{file.name}, whose entries may come in any order,"
     runtime.budget.require(BYTES_PER_ENTRY * entries + 8 * n, what, "Convert it to a CSR .npz file")
     lines = (line for piece in body for line in piece.text.splitlines() if line.strip())
-    matrix = _scipy(scipy.io.mmread, header + b"\n".join(lines) + b"\n", file)
+    matrix = _scipy(
+        partial(scipy.io.mmread, spmatrix=False), header + b"\n".join(lines) + b"\n", file
+    )
     rows = MemoryRows(plain(matrix, plain_dtype(matrix.dtype, file.name)))
     if options.graph:
         return matrix_edges(MemoryRows(sp.csr_array(rows.values)), file.name, runtime, first=1)
