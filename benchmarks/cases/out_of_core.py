@@ -1,14 +1,11 @@
-"""k-means and mixtures on a 30 GB Zarr array: whole fits, and a pass beside its two limits."""
+"""k-means and mixtures on a 30 GB Zarr array: a default fit, by the pass, beside its two limits."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from benchmarks import scores
 from benchmarks.case import Case, Contender, Metric, Problem
-from benchmarks.cases.kmeans import INERTIA, lloyd
-from benchmarks.cases.mixture import LIKELIHOOD, em
 from benchmarks.contenders import ours, plain_read, slow
 from benchmarks.generators import Blobs
 from benchmarks.inputs import ZarrPoints, first_rows
@@ -25,10 +22,10 @@ def part_rows(problem: Problem) -> int:
     return min(len(problem.y), 8_000_000)
 
 
-def per_pass(cls: str, options: dict[str, Any]) -> list[Contender]:
-    in_memory = ours(cls, feed=lambda problem: first_rows(problem, part_rows(problem)), **options)
+def per_pass(cls: str) -> list[Contender]:
+    in_memory = ours(cls, feed=lambda problem: first_rows(problem, part_rows(problem)))
     return [
-        slow(replace(ours(cls, **options), per=PASSES.score)),
+        slow(replace(ours(cls), per=PASSES.score)),
         plain_read("X.zarr"),
         replace(
             in_memory,
@@ -40,8 +37,6 @@ def per_pass(cls: str, options: dict[str, Any]) -> list[Contender]:
 
 
 CASES = [
-    Case("30GB/kmeans", ARRAY, [slow(ours("KMeans"))], [INERTIA, PASSES]),
-    Case("30GB/kmeans-pass", ARRAY, per_pass("KMeans", lloyd(3)), [PASSES]),
-    Case("30GB/mixture", ARRAY, [slow(ours("GaussianMixture"))], [LIKELIHOOD, PASSES]),
-    Case("30GB/mixture-pass", ARRAY, per_pass("GaussianMixture", em("full", 3)), [PASSES]),
+    Case("30GB/kmeans", ARRAY, per_pass("KMeans"), [PASSES]),
+    Case("30GB/mixture", ARRAY, per_pass("GaussianMixture"), [PASSES]),
 ]
