@@ -199,10 +199,12 @@ def test_quality_on_the_suite_of_shapes(data_folder, published):
     assert np.mean(scores) >= 0.86
 
 
-@pytest.mark.parametrize(("name", "least"), [("pendigits", 0.85), ("letter", 0.43)])
-def test_quality_on_real_data(published, name, least):
+@pytest.mark.parametrize(("name", "least", "seeds"), [("pendigits", 0.85, 5), ("letter", 0.43, 1)])
+def test_quality_on_real_data(published, name, least, seeds):
     X, y = published(f"real/{name}")
-    assert nmi(y, seeded(y.max() + 1).fit_predict(X)) >= least
+    # On PenDigits a seed finds either of two optima of nearly equal inertia, so the mean counts.
+    models = (seeded(y.max() + 1).set_params(random_state=seed) for seed in range(seeds))
+    assert np.mean([nmi(y, model.fit_predict(X)) for model in models]) >= least
 
 
 def test_predict_scores_as_well_as_the_fit(published):

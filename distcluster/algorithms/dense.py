@@ -30,7 +30,7 @@ def product(
         runtime.allocate(packed_grid(panels), (tall.width,), np.float32, side if keep else None)
         for side in ("row_sums", "column_sums")
     ]
-    kernel, task_bytes = partial(_multiply, tiles, panels, tall), 24 * tiles.grid.step**2
+    kernel, task_bytes = partial(_multiply, tiles, panels, tall), 20 * tiles.grid.step**2
     runtime.run(name, kernel, sides[0].grid, into=sides, task_bytes=task_bytes)
     return panels, partial(_add_up, panels, sides[0], sides[1])
 

@@ -11,7 +11,7 @@ import numpy as np
 from distcluster.algorithms.coreset import affordable, coreset
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.lloyd import Lloyd, label
-from distcluster.algorithms.search import polished, search
+from distcluster.algorithms.search import search
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import Rows
@@ -61,8 +61,7 @@ def seeds(
     def build(_: Stage) -> Seeds:
         sample, found = sample_for(runtime, data, total, k, seed), []
         for restart in range(restarts):
-            best = search(runtime, sample, k, spherical, seed, restart)
-            found.append(polished(runtime, sample, spherical, best) if restarts > 1 else best)
+            found.append(search(runtime, sample, k, spherical, seed, restart))
             least = min(solution.inertia for solution in found)
             # Rounding must not decide between equals, or the data's units would.
             excess = [round(solution.inertia / (least or 1.0) - 1, 4) for solution in found]

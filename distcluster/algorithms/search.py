@@ -22,7 +22,6 @@ from distcluster.kernels.frame import dense, squared_distances
 ROUNDS = 6
 LEAST_GAIN = 3e-4
 LEAST_ROUND_GAIN = 1e-3
-RANKING_GAIN = 3e-6
 ITERATIONS = 30
 ITERATIONS_WHEN_SPLIT = 4
 ROWS_TO_SPLIT = 8  # With fewer for each centre, a round would only fit the sample's noise.
@@ -55,13 +54,6 @@ def search(
     return best
 
 
-def polished(runtime: Runtime, sample: Data, spherical: bool, solution: Solution) -> Solution:
-    """Converge further, so that two optima of nearly equal inertia are ranked rightly."""
-    return _settle(
-        runtime.on_client(), sample, spherical, solution.points, ITERATIONS, RANKING_GAIN
-    )
-
-
 def ladder(
     runtime: Runtime, sample: Data, most: int, least: int, spherical: bool, seed: int
 ) -> list[Solution]:
@@ -77,14 +69,9 @@ def ladder(
 
 
 def _settle(
-    runtime: Runtime,
-    sample: Data,
-    spherical: bool,
-    points: Array,
-    passes: int,
-    least_gain: float = LEAST_GAIN,
+    runtime: Runtime, sample: Data, spherical: bool, points: Array, passes: int
 ) -> Solution:
-    start = Lloyd(Centers(points), spherical, least_gain=least_gain).at(points)
+    start = Lloyd(Centers(points), spherical, least_gain=LEAST_GAIN).at(points)
     (run,) = iterate(runtime, sample, [start], passes - 1)
     labels, (weights, costs, _, _) = label(runtime, sample, run)
     return Solution(costs.sum(), run.model.centers.points, weights, costs, labels.whole())

@@ -19,7 +19,7 @@ from distcluster.kernels.frame import dense
 from distcluster.kernels.simd import LANES
 from distcluster.storage.rows import Grid, Rows, Span, WritableRows
 
-READ_AHEAD = 3  # A disk gives its full rate only with several requests waiting.
+READ_AHEAD = 2
 
 
 def tile_grid(n: int) -> Grid:
@@ -140,7 +140,7 @@ class StoredTiles(Tiles):
         if self.source or len(pairs) == 1:
             yield from super().each(pairs)
             return
-        with ThreadPoolExecutor(READ_AHEAD) as reader:
+        with ThreadPoolExecutor(1) as reader:
             coming: deque[Future[Array]] = deque()
             for pair in pairs:
                 coming.append(reader.submit(self.tile, *pair))
