@@ -31,6 +31,7 @@ class Problem:
     k: int
     y: Any = None
     """True labels, with -1 for rows that are not scored."""
+    weights: Any = None
     held_out: Problem | None = None
     folder: Path | None = None
     """Files that are read on the clock. They leave the page cache before it starts."""

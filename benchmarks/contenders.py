@@ -7,6 +7,8 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any
 
+import numpy as np
+
 from benchmarks import machine
 from benchmarks.case import Contender, Problem
 
@@ -18,18 +20,20 @@ def estimator(
     path: str,
     given: Callable[[Problem], dict[str, Any]] = lambda problem: {},
     feed: Callable[[Problem], Any] = lambda problem: problem.X,
+    load: Callable[[Any], Any] = lambda X: X,
     **parameters: Any,
 ) -> Contender:
     """Time `fit` of the class at `path` ("module:Class"), whose first parameter is k.
 
     `given` adds parameters that depend on the problem, and `feed` puts the input in the form
-    that the estimator takes. Neither is timed.
+    that the estimator takes. Neither is timed, but `load`, which does the same, is.
     """
 
     def prepare(problem: Problem) -> Callable[[], Any]:
         cls, X = resolve_name(path), feed(problem)
         settings = {"random_state": problem.seed, **parameters, **given(problem)}
-        return lambda: _settled(cls(problem.k, **settings).fit(X))
+        weights = {} if problem.weights is None else {"sample_weight": problem.weights}
+        return lambda: settled(cls(problem.k, **settings).fit(load(X), **weights))
 
     return Contender(name, prepare, needs=(path.partition(":")[0].partition(".")[0],))
 
@@ -47,6 +51,29 @@ def sklearn_spectral(solver: str, **parameters: Any) -> Contender:
     path = "sklearn.cluster:SpectralClustering"
     peer = estimator(f"{SKLEARN}-{solver}", path, eigen_solver=solver, n_jobs=-1, **parameters)
     return replace(peer, needs=(*peer.needs, "pyamg")) if solver == "amg" else peer
+
+
+def read_whole(path: str) -> np.ndarray:
+    """Load a file as quickly as a user of an in-memory library can."""
+    if path.endswith(".zarr"):
+        import zarr
+
+        return zarr.open_array(path, mode="r")[:]
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    table = (pyarrow.csv.read_csv if path.endswith(".csv") else pyarrow.parquet.read_table)(path)
+    if table.num_columns == 1:
+        values = table[0].combine_chunks().flatten().to_numpy()
+        return values.astype(np.float32).reshape(len(table), -1)
+    return table.combine_chunks().to_batches()[0].to_tensor().to_numpy()
+
+
+def unit_length(X: Any) -> Any:
+    """How a library without a cosine metric is given one."""
+    from sklearn.preprocessing import normalize
+
+    return normalize(X)
 
 
 def plain_read(pattern: str) -> Contender:
@@ -79,7 +106,7 @@ def _chunked(problem: Problem) -> Any:
     return da.from_array(problem.X, chunks=(-(-len(problem.X) // machine.cores()), -1)).persist()
 
 
-def _settled(model: Any) -> Any:
+def settled(model: Any) -> Any:
     """Touch lazy labels, so that work put off until they are read is on the clock too."""
     if hasattr(labels := getattr(model, "labels_", None), "compute"):
         labels.max().compute()

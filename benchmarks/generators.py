@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,54 @@ class Blobs:
     def draw(self, rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
         y = rng.integers(self.k, size=rows)
         return self.centers[y] + rng.standard_normal((rows, self.d), np.float32), y
+
+
+@dataclass(frozen=True)
+class Populations:
+    """Clusters as measurements give them: unequal, each stretched its own way, with long tails.
+
+    The columns are correlated, and the later directions have less and less of the variance.
+    """
+
+    d: int
+    k: int
+
+    @cached_property
+    def _model(self) -> tuple[np.ndarray, ...]:
+        rng = np.random.default_rng(5)
+        shares = rng.lognormal(0, 0.7, self.k)
+        centers = max(1.2, 2.5 * self.k**0.5 / self.d) * rng.standard_normal((self.k, self.d))
+        stretches = rng.lognormal(0, 0.3, (self.k, self.d)) * rng.lognormal(0, 0.2, (self.k, 1))
+        axes = np.linalg.qr(rng.standard_normal((self.d, self.d)))[0]
+        axes *= (1 + np.arange(self.d)[:, None] / 4) ** -0.5
+        return shares / shares.sum(), *(x.astype(np.float32) for x in (centers, stretches, axes))
+
+    def draw(self, rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        shares, centers, stretches, axes = self._model
+        y = rng.choice(self.k, rows, p=shares)
+        noise = rng.standard_normal((rows, self.d), np.float32) * stretches[y]
+        noise *= np.sqrt(12 / rng.chisquare(12, (rows, 1))).astype(np.float32)  # Student's t.
+        return (centers[y] + noise) @ axes, y
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Sparse rows of unit length. A third of each one's words are its topic's, by Zipf's law."""
+
+    d: int
+    k: int
+    words: int = 60
+
+    def draw(self, rng: np.random.Generator, rows: int) -> tuple[Any, np.ndarray]:
+        import scipy.sparse as sp
+        from sklearn.feature_extraction.text import TfidfTransformer
+
+        y = rng.integers(self.k, size=rows)
+        ranks = (self.d ** rng.random((rows, self.words))).astype(np.int32)
+        ranks[:, ::3] += (y[:, None] + 1) * self.d // (self.k + 1)
+        places = np.repeat(np.arange(rows, dtype=np.int32), self.words), ranks.ravel() % self.d
+        counts = sp.csr_matrix((np.ones(ranks.size, np.float32), places), (rows, self.d))
+        return TfidfTransformer().fit_transform(counts), y
 
 
 @dataclass(frozen=True)

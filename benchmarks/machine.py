@@ -14,6 +14,7 @@ import psutil
 PACKAGES = (
     *("distcluster", "numpy", "scipy", "numba", "dask", "zarr"),
     *("scikit-learn", "scikit-learn-intelex", "faiss-cpu", "dask-ml", "pyamg"),
+    *("superkmeans", "pyspark"),
 )
 THREAD_SETTINGS = ("OMP_", "OPENBLAS_", "MKL_", "NUMBA_", "DASK_")
 

@@ -13,18 +13,29 @@ import numpy as np
 from benchmarks.case import Problem
 from benchmarks.inputs import first_rows
 
-SCORED_ROWS = 4_000_000  # Beyond this, scoring in float64 would take longer than the fit.
+# Beyond either, scoring in float64 would take longer than the fit.
+SCORED_ROWS, SCORED_PRODUCTS = 4_000_000, 2 * 10**11
 
 
 def inertia(problem: Problem, model: Any) -> float:
     """Return the mean squared distance from a row to its nearest centre."""
     centers = np.asarray(model.cluster_centers_, np.float64)
+    norms, factors = (centers**2).sum(axis=1), np.ascontiguousarray(-2 * centers.T)
 
-    def nearest(block: np.ndarray) -> np.ndarray:
-        labels = ((centers**2).sum(axis=1) - 2 * block @ centers.T).argmin(axis=1)
-        return ((block - centers[labels]) ** 2).sum(axis=1)
+    def nearest(block: Any) -> np.ndarray:
+        lengths = block.multiply(block) if hasattr(block, "multiply") else block**2
+        return (block @ factors + norms).min(axis=1) + np.ravel(lengths.sum(axis=1))
 
-    return _mean_over_rows(problem, nearest)
+    return _mean_over_rows(problem, nearest, SCORED_PRODUCTS // centers.size)
+
+
+def cosine_distance(problem: Problem, model: Any) -> float:
+    """Return the mean of 1 - cos from a row to its nearest centre."""
+    from sklearn.preprocessing import normalize
+
+    centers = normalize(np.asarray(model.cluster_centers_, np.float64))
+    rows = SCORED_PRODUCTS // centers.size
+    return _mean_over_rows(problem, lambda x: 1 - (normalize(x) @ centers.T).max(axis=1), rows)
 
 
 def likelihood(problem: Problem, model: Any) -> float:
@@ -46,10 +57,14 @@ def likelihood(problem: Problem, model: Any) -> float:
     return _mean_over_rows(problem, log_density)
 
 
-def _mean_over_rows(problem: Problem, score: Callable[[np.ndarray], np.ndarray]) -> float:
-    X = first_rows(problem, SCORED_ROWS)
-    blocks = np.array_split(X, -(-len(X) // 4096))
-    return sum(score(block.astype(np.float64)).sum() for block in blocks) / len(X)
+def _mean_over_rows(
+    problem: Problem, score: Callable[[Any], np.ndarray], rows: int = SCORED_ROWS
+) -> float:
+    X = first_rows(problem, min(rows, SCORED_ROWS))
+    n = X.shape[0]
+    scores = [score(X[at : at + 4096].astype(np.float64)) for at in range(0, n, 4096)]
+    weights = None if problem.weights is None else problem.weights[:n]
+    return np.average(np.concatenate(scores), weights=weights)
 
 
 def ari(problem: Problem, model: Any) -> float:

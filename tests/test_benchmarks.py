@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from benchmarks.case import Case, Contender, Metric, Settings
+from benchmarks.generated import Points
 from benchmarks.generators import Blobs
-from benchmarks.inputs import Points, Public
+from benchmarks.inputs import Public
 from benchmarks.report import as_json, as_markdown
 from benchmarks.runner import run_cases
 

@@ -1,9 +1,9 @@
 """Every case, in the order in which they run."""
 
-from benchmarks.cases import choosing, dense, kmeans, mixture, out_of_core, spectral, startup
+from importlib import import_module
 
-CASES = [
-    case
-    for module in (dense, kmeans, mixture, out_of_core, spectral, choosing, startup)
-    for case in module.CASES
-]
+MODULES = (
+    *("dense", "kmeans", "mixture", "out_of_core", "spectral", "choosing", "startup"),
+    *("fits", "methods", "interfaces", "spark"),
+)
+CASES = [case for name in MODULES for case in import_module(f"{__name__}.{name}").CASES]

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import Any
 
 from benchmarks.case import Case, Contender, Metric, Problem
+from benchmarks.generated import Points
 from benchmarks.generators import Blobs
-from benchmarks.inputs import Points, Public
+from benchmarks.inputs import Public
 
 MOST = 20
 INPUTS = {n: Points(Blobs(d=8, k=7, overlap=0.0), n) for n in (2000, 200_000)}

@@ -11,8 +11,9 @@ import numpy as np
 from benchmarks import scores
 from benchmarks.case import Case, Contender, Metric, Problem
 from benchmarks.contenders import SKLEARN, opt_in, ours, plain_read, sklearn_spectral, slow
+from benchmarks.generated import Points
 from benchmarks.generators import Blobs
-from benchmarks.inputs import Points, Public
+from benchmarks.inputs import Public
 
 PAPER_PASSES = {"satimage": 12, "segment": 16, "vehicle": 12, "vowel": 12}
 LETTER = {"affinity": "rbf", "gamma": 0.03}

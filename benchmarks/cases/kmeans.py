@@ -11,8 +11,9 @@ import numpy as np
 from benchmarks import scores
 from benchmarks.case import Case, Contender, Metric, Problem
 from benchmarks.contenders import SKLEARN, dask_ml, estimator, ours, shown, slow
+from benchmarks.generated import Points
 from benchmarks.generators import Blobs
-from benchmarks.inputs import Points, Public, first_rows
+from benchmarks.inputs import Public, first_rows
 
 ITERATIONS = 20
 INPUTS = {

@@ -11,8 +11,8 @@ from benchmarks import scores
 from benchmarks.case import Case, Contender, Metric, Problem
 from benchmarks.cases.kmeans import random_rows
 from benchmarks.contenders import SKLEARN, estimator, ours
+from benchmarks.generated import Points
 from benchmarks.generators import Blobs
-from benchmarks.inputs import Points
 
 INPUTS = {
     "500kx16": Points(Blobs(d=16, k=16), 500_000),

@@ -7,8 +7,9 @@ from dataclasses import replace
 from benchmarks import scores
 from benchmarks.case import Case, Contender, Metric, Problem
 from benchmarks.contenders import ours, plain_read, slow
+from benchmarks.generated import ZarrPoints
 from benchmarks.generators import Blobs
-from benchmarks.inputs import ZarrPoints, first_rows
+from benchmarks.inputs import first_rows
 
 COLUMNS = 32
 ARRAY = ZarrPoints(

@@ -10,8 +10,9 @@ from typing import Any
 from benchmarks import scores
 from benchmarks.case import Case, Contender, Metric, Problem
 from benchmarks.contenders import dask_ml, opt_in, ours, sklearn_spectral, slow
+from benchmarks.generated import EdgeFile, Points, SparseGraph, ZarrPoints
 from benchmarks.generators import PlantedPartition, Rings
-from benchmarks.inputs import EdgeFile, Points, Public, SparseGraph, ZarrPoints, halved, times
+from benchmarks.inputs import Public, halved, times
 
 REAL_NMI = {"pendigits": 0.85, "letter": 0.43, "mnist": 0.80}
 RECOVERED = Metric("ARI", scores.ari, at_least=0.99)

@@ -11,8 +11,8 @@ from benchmarks import scores
 from benchmarks.case import Case, Contender, Metric, Problem
 from benchmarks.cases import kmeans, mixture
 from benchmarks.contenders import ours, sklearn_spectral, slow
+from benchmarks.generated import Points
 from benchmarks.generators import Blobs
-from benchmarks.inputs import Points
 
 SMALL = Points(Blobs(d=16, k=8), 2000)
 PAIRS = {
