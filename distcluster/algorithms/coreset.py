@@ -30,6 +30,10 @@ def affordable(rows: Rows, wanted: int, least: int) -> int:
     return max(least, min(wanted, MAX_VALUES // max(width, 1)))
 
 
+def takes_all(n: int, size: int) -> bool:
+    return n <= 1.5 * size
+
+
 def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> Data:
     """Draw about `size` rows by their weights, which sum to `total`."""
     return _draw(runtime, data, partial(_by_weight, size / total), (seed, 0))
@@ -38,7 +42,7 @@ def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> 
 def coreset(runtime: Runtime, data: Data, total: float, size: int, k: int, seed: int) -> Data:
     """Draw about `size` rows for finding `k` centres, or take all if there are few more."""
     n = data.rows.shape[0]
-    if n <= 1.5 * size:
+    if takes_all(n, size):
         return _draw(runtime, data, _everything, (seed, 0))
     first = sample(runtime, data, total, max(size // 4, 2 * k), seed)
     # Distances to at most one panel or two tell far rows from ordinary ones at little cost.
@@ -93,6 +97,8 @@ def in_memory(X: Block, weights: Array, k: int) -> Data:
     """Rows for many short passes, in blocks that are each worth a task."""
     n, rows = X.shape[0], MemoryRows(X)
     worthwhile = 2**24 // ((16 + rows.width) * (16 + k)) + 1
+    if rows.sparse:  # Each block's sums are dense, and must not cost more than its entries.
+        worthwhile = 8 * rows.width * n // max(X.nnz, 1) + 1
     grid = Grid(n, min(n, max(-(-n // 8), worthwhile)))
     return Data(MemoryRows(X, grid), MemoryRows(weights, grid))
 

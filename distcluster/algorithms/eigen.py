@@ -53,7 +53,7 @@ class Goal:
     tol: float
     max_steps: int
     give_up_within: float = -1.0
-    """Stop if the k-th value comes this near to 1."""
+    """Stop if the last value of the block comes this near to 1."""
 
     def error(self, values: Array, residuals: Array, noise: float) -> float:
         """Estimate the sine from residuals divided by gaps (Davis and Kahan; Nakatsukasa, 2020).
@@ -143,9 +143,7 @@ def solve(
             ritz = np.eye(kept.shape[1], m)
         directions, residuals = _residuals(runtime, basis, ritz, values)
         harm = residuals
-        hopeless = (
-            len(history) + 1 >= goal.max_steps or 1 - values[goal.k - 1] < goal.give_up_within
-        )
+        hopeless = len(history) + 1 >= goal.max_steps or 1 - values[-1] < goal.give_up_within
         if not (hopeless or goal.met(values, harm, operator.noise)):
             directions, spent, sharper = operator.expand(runtime, directions, values, goal.rough)
             harm, products = np.minimum(harm, sharper), products + spent

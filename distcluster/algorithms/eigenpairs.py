@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
@@ -18,7 +19,9 @@ from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.stage import Stage
 
-CROWDED = 0.1  # With 1 - λ below this, products alone converge too slowly.
+# With 1 - λ under this over the block's width, filters need too many products. A wider block can
+# afford more of them, since the dense algebra of each step grows as the square of the width.
+CROWDED = 0.15
 DIRECT_ROWS = 256
 
 Accelerated = Callable[[Goal, Stage | None], Spectrum]
@@ -45,43 +48,47 @@ class Solver:
         return self._staged(runtime, None, lambda: operator, accelerated)
 
     def sparse(self, runtime: Runtime, graph: Graph, degrees: Array, thin: bool) -> Spectrum:
-        """Solve for `D^-½ W D^-½` with the given degrees. A `thin` graph is known to be crowded."""
+        """Solve for `D^-½ W D^-½` with the given degrees. A `thin` graph may well be crowded.
+
+        Polynomial filters in float32 go first. If the spectrum shows crowded, multigrid takes over
+        in float64, and if the gap is too fine for float32, the filters go on in float64.
+        """
         runtime, scales = runtime_for(runtime, graph.entries), inverse_root(degrees)
         n, width = len(degrees), _whole_vectors(self.goal.rough + 2)
+        crowded = CROWDED / width
 
-        def plain(dtype: type = np.float64) -> SparseOperator:
-            return SparseOperator(normalized(runtime, graph, scales, width, dtype))
+        @cache
+        def plain() -> SparseOperator:
+            return SparseOperator(normalized(runtime, graph, scales, width, np.float64))
+
+        @cache
+        def multigrid() -> MultigridOperator:
+            return MultigridOperator(runtime, plain().matrix, np.sqrt(degrees), width)
+
+        def in_float32(goal: Goal, stage: Stage) -> Spectrum:
+            matrix = (
+                plain().matrix if thin else normalized(runtime, graph, scales, width, np.float32)
+            )
+            start = tall.gaussian(runtime, matrix.grid, width, np.float32, self.seed)
+            start = multigrid().smoothed(runtime, start) if thin else start
+            hopeful = replace(goal, give_up_within=crowded)
+            return solve(runtime, SparseOperator(matrix, np.float32), hopeful, start, stage)
 
         def accelerated(goal: Goal, stage: Stage | None) -> Spectrum:
             if _is_small(n, width):
                 return solve_directly(runtime, plain(), width)
-            first = None
-            if not thin:
-                first = self._uncrowded(runtime, plain(np.float32), goal, width)
-                if 1 - first.values[goal.k - 1] >= CROWDED or len(first.history) >= goal.max_steps:
-                    return first
-                goal = replace(goal, max_steps=goal.max_steps - len(first.history))
-            operator = MultigridOperator(runtime, plain().matrix, np.sqrt(degrees), width)
-            if first is None:
-                noise = tall.gaussian(runtime, operator.grid, width, np.float32, self.seed)
-                return solve(runtime, operator, goal, operator.smoothed(runtime, noise), stage)
+            first = runtime.stage("first vectors", None, Spectrum, partial(in_float32, goal))
+            enough = goal.met(first.values, first.residuals, SparseOperator.noise)
+            if enough or not (steps := goal.max_steps - len(first.history)):
+                return replace(first, converged=enough)
+            operator = multigrid() if 1 - first.values[-1] < crowded else plain()
             start = first.vectors.map(np.float64, dtype=np.float64)
-            last = solve(runtime, operator, goal, start, stage)
+            last = solve(runtime, operator, replace(goal, max_steps=steps), start, stage)
             return replace(
                 last, history=first.history + last.history, products=first.products + last.products
             )
 
         return self._staged(runtime, (degrees, thin), plain, accelerated)
-
-    def _uncrowded(self, runtime: Runtime, operator: Operator, goal: Goal, width: int) -> Spectrum:
-        """Solve in float32 with no preconditioner, but give up once the spectrum shows crowded."""
-        hopeful = replace(goal, give_up_within=CROWDED)
-        return runtime.stage(
-            "first vectors",
-            None,
-            Spectrum,
-            lambda stage: self._from_random(runtime, operator, hopeful, width, stage),
-        )
 
     def _from_random(
         self, runtime: Runtime, operator: Operator, goal: Goal, width: int, stage: Stage | None

@@ -23,11 +23,13 @@ from distcluster.algorithms.sparse import (
 from distcluster.algorithms.tiles import bad_weight
 from distcluster.arrays import Array, Sparse
 from distcluster.engine.runtime import Runtime
-from distcluster.kernels.graph import flatten, join_components
+from distcluster.kernels.frame import whole_vectors
+from distcluster.kernels.graph import chebyshev_step, flatten, join_components
 from distcluster.kernels.jit import frozen
 from distcluster.storage.rows import MemoryRows, Rows, Span
 
-FILTER_PRODUCTS = 4
+FILTER_GAIN = 6.0  # The logarithm of how much a filter lifts the top eigenvector.
+FILTER_PRODUCTS = 4, 60
 FEW_ENTRIES = 2**24  # Up to here, a product takes less time than a round trip to a cluster.
 
 
@@ -128,11 +130,12 @@ def _scale(shared: Rows, span: Span, block: Sparse) -> Sparse:
 class SparseOperator(Operator):
     """A normalised sparse matrix. Its products are cheap, so the basis is kept short."""
 
-    basis_blocks = 3
+    basis_blocks, noise = 3, 1e-12
 
-    def __init__(self, matrix: Rows) -> None:
-        self.matrix, self.grid, self.dtype = matrix, matrix.grid, matrix.dtype
-        self.noise = 1e-5 if matrix.dtype == np.float32 else 1e-12
+    def __init__(self, matrix: Rows, dtype: Any = np.float64) -> None:
+        self.matrix, self.grid, self.dtype = matrix, matrix.grid, dtype
+        if dtype == np.float32:
+            self.noise = 2e-6
 
     def multiply(self, runtime: Runtime, tall: Rows) -> Rows:
         return multiply(runtime, self.matrix, tall)
@@ -140,37 +143,26 @@ class SparseOperator(Operator):
     def expand(self, runtime: Runtime, residuals: Rows, values: Array, wanted: int) -> Expansion:
         """Return T(A) x / T(θ) - x for each Ritz pair, by a recurrence on its residual.
 
-        T is the Chebyshev polynomial that is small from -1 up to the last Ritz value. Its few
-        products cost less than the steps that they save.
+        T is the Chebyshev polynomial that is small from -1 up to the last Ritz value. The nearer
+        that is to 1, the higher the degree that it takes to lift the rest by the same factor.
         """
         center, radius = (values[-1] - 1) / 2, max((values[-1] + 1) / 2, 0.1)
         places = np.maximum((values - center) / radius, 1.0)
+        rate = np.arccosh(max((1 - center) / radius, 1.0))
+        products = int(np.clip(FILTER_GAIN / (rate + 1e-9), *FILTER_PRODUCTS))
         ratios = 1 / places
         first = partial(np.multiply, (ratios / radius).astype(self.dtype))
-        older, newer = [], runtime.materialize(residuals.map(first))
-        for _ in range(FILTER_PRODUCTS):
+        older = newer = runtime.materialize(residuals.map(first))
+        for done in range(products):
             last, ratios = ratios, 1 / (2 * places - ratios)
-            terms = (x.astype(self.dtype) for x in (2 * ratios / radius, last * ratios))
-            step = partial(_chebyshev_step, float(center), *terms)
-            older, newer = (
-                [newer],
-                multiply(runtime, self.matrix, newer, newer, residuals, *older, finish=step),
-            )
-        return Expansion(newer, FILTER_PRODUCTS)
+            terms = np.array([2 * ratios / radius, last * ratios * bool(done)], self.dtype)
+            step = partial(_chebyshev_step, float(center), terms)
+            others = newer, older, residuals
+            older, newer = newer, multiply(runtime, self.matrix, newer, *others, finish=step)
+        return Expansion(newer, products)
 
 
-def _chebyshev_step(
-    center: float,
-    gain: Array,
-    decay: Array,
-    product: Array,
-    newer: Array,
-    residuals: Array,
-    *older: Array,
-) -> Array:
-    product += residuals
-    product -= center * newer
-    product *= gain
-    for block in older:
-        product -= decay * block
-    return product
+def _chebyshev_step(center: float, terms: Array, product: Array, *others: Array) -> Array:
+    newer, older, residuals, terms = (frozen(whole_vectors(x)) for x in (*others, terms))
+    chebyshev_step(result := whole_vectors(product), newer, older, residuals, center, terms)
+    return result[:, : product.shape[1]]

@@ -17,6 +17,9 @@ from distcluster.kernels.centers import Centers, Tally
 from distcluster.kernels.frame import dense, squared_lengths, unit_rows
 from distcluster.storage.rows import Rows
 
+Far = list[tuple[float, int, float, Array]]
+"""Rows, each after its squared distance, its label and its weight."""
+
 
 @dataclass(frozen=True)
 class Lloyd:
@@ -39,9 +42,17 @@ class Lloyd:
         return 8 * self.centers.points.nbytes
 
     def expect(self, memo: Memo, block: Block, weights: Array | None) -> Tally:
+        return self.assign(memo, block, weights)[1]
+
+    def assign(self, memo: Memo, block: Block, weights: Array | None) -> tuple[Array, Tally]:
         tally, bounds = self.centers.tally(block, weights, memo.take())
         memo.keep(bounds, bounds.nbytes)
-        return tally
+        return bounds.labels, tally
+
+    def farthest(self, runtime: Runtime, data: Data, count: int) -> Far:
+        """The rows that are farthest from their centres."""
+        kernel, merge = partial(_farthest, self.centers, count), partial(_farthest_of_both, count)
+        return runtime.run("re-seed", kernel, *data.inputs, merge=merge)
 
     def maximize(self, summary: Tally, runtime: Runtime, data: Data) -> Step:
         old, (weights, costs, shifts, checksum) = self.centers.points, summary
@@ -76,12 +87,7 @@ class Lloyd:
     ) -> tuple[Array, Array, dict[int, Array]]:
         """Give each empty cluster one of the rows that are farthest from their centres."""
         empties, moved = np.flatnonzero(weights == 0).tolist(), {}
-        farthest = runtime.run(
-            "re-seed",
-            partial(_farthest, self.centers, len(empties)),
-            *data.inputs,
-            merge=partial(_farthest_of_both, len(empties)),
-        )
+        farthest = self.farthest(runtime, data, len(empties))
         for empty, (distance, label, weight, row) in zip(empties, farthest, strict=False):
             # A row at its centre, but for the rounding of a mean, has nothing to offer.
             if distance > 1e-28 * (row @ row):
@@ -90,9 +96,6 @@ class Lloyd:
                     weights[label] -= weight
                     shifts[label] -= weight * (row - self.centers.points[label])
         return weights, shifts, moved
-
-
-Far = list[tuple[float, int, float, Array]]
 
 
 def _farthest(centers: Centers, count: int, block: Block, weights: Array | None = None) -> Far:
@@ -117,7 +120,7 @@ def label(
     labels = runtime.allocate(data.rows.grid, (), np.int32, name)
     tally = runtime.run(
         "labels",
-        partial(_label, run.model.centers),
+        partial(_label, run.model),
         run.memo,
         *data.inputs,
         into=[labels],
@@ -128,7 +131,6 @@ def label(
 
 
 def _label(
-    centers: Centers, memo: Memo, block: Block, weights: Array | None = None
+    model: Lloyd, memo: Memo, block: Block, weights: Array | None = None
 ) -> tuple[Array, Tally]:
-    tally, bounds = centers.tally(block, weights, memo.take())
-    return bounds.labels, tally
+    return model.assign(memo, block, weights)

@@ -22,7 +22,7 @@ from distcluster.algorithms.sparse import (
     multiply,
     sparse_grid,
 )
-from distcluster.algorithms.tall import inner
+from distcluster.algorithms.tall import inner, orthonormalize
 from distcluster.arrays import Array, Sparse
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.graph import aggregate
@@ -63,7 +63,9 @@ class MultigridOperator(SparseOperator):
             noise = self._cycle(
                 runtime, 0, noise.map(partial(np.multiply, np.float32(shift))), shift
             )
-        return noise.map(np.float64, dtype=np.float64)
+        # The columns now lean too much one way for float32 to set them apart.
+        apart = orthonormalize(runtime, noise.map(np.float64, dtype=np.float64))
+        return apart.map(np.float32, dtype=np.float32)
 
     def expand(self, runtime: Runtime, residuals: Rows, values: Array, wanted: int) -> Expansion:
         # I - A is singular. A shift below the wanted eigenvalues mends that, and costs nothing.

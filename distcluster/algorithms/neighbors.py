@@ -22,7 +22,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import take
 from distcluster.kernels.affinity import Nearest, row_hashes
 from distcluster.kernels.centers import Centers, by_proximity
-from distcluster.kernels.frame import dense, squared_distances
+from distcluster.kernels.frame import dense, squared_distances, squared_lengths
 from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
 
 CELL_ROWS = 192
@@ -86,21 +86,40 @@ class Index:
         """Yield rows, other cells near them, and each border's distance over the row's radius."""
         if len(self.centers) == 1:
             return
-        spacings = np.sqrt(squared_distances(self.centers[list(homes.members)], self.centers))
+        spacings = self._spacings_from(list(homes.members))
         radii = np.sqrt(nearest.squares[:, -1], dtype=np.float64) * (1 + 1e-5) + 1e-30
         extents = homes.distances + reach * radii
         for (home, members), spacing in zip(homes.members.items(), spacings, strict=True):
             spacing[home] = np.nan
             if len(cells := np.flatnonzero(spacing <= 2 * extents[members].max())):
-                # A border is the plane half way between two centres.
-                spacing = spacing[cells] + 1e-30
-                normals = (self.centers[cells] - self.centers[home]) / spacing[:, None]
-                ratios = normals @ nearest.rows[members].T
-                np.subtract(
-                    (normals @ self.centers[home] + spacing / 2)[:, None], ratios, out=ratios
+                ratios = self._to_borders(
+                    nearest.rows[members], home, cells, spacing[cells] + 1e-30
                 )
                 ratios /= radii[members]
                 yield members, cells, ratios
+
+    def _spacings_from(self, homes: list[int]) -> Array:
+        if self.points.sparse:
+            return np.sqrt(self._sparse_parts[0][homes])
+        return np.sqrt(squared_distances(self.centers[homes], self.centers))
+
+    def _to_borders(self, rows: Block, home: int, cells: Array, spacing: Array) -> Array:
+        """The distances (cells, b) to the planes half way between a centre and some others."""
+        if self.points.sparse:
+            _, columns, norms = self._sparse_parts
+            scores = (norms / 2 - rows @ columns).T
+            return (scores[cells] - scores[home]) / spacing[:, None]
+        normals = (self.centers[cells] - self.centers[home]) / spacing[:, None]
+        products = normals @ rows.T
+        return np.subtract(
+            (normals @ self.centers[home] + spacing / 2)[:, None], products, products
+        )
+
+    @cached_property
+    def _sparse_parts(self) -> tuple[Array, Array, Array]:
+        """Sparse rows have few centres, but such long ones that no query should copy them."""
+        centers = self.centers
+        return squared_distances(centers, centers), centers.T.copy(), squared_lengths(centers)
 
     def _show(self, nearest: Nearest, guests: dict[int, Array]) -> None:
         """Compare rows with cells, in rising order so that each block is read once."""

@@ -14,16 +14,20 @@ import numpy as np
 from distcluster.algorithms.coreset import grow, in_memory, weights_of
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.lloyd import Lloyd, label
+from distcluster.algorithms.shortlists import Shortlisted, shortlists
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.centers import Centers
-from distcluster.kernels.frame import dense, squared_distances
+from distcluster.kernels.frame import dense, squared_distances, squared_lengths
+from distcluster.storage.rows import MemoryRows, Rows
 
 ROUNDS = 6
 LEAST_GAIN = 3e-4
 LEAST_ROUND_GAIN = 1e-3
 ITERATIONS = 30
 ITERATIONS_WHEN_SPLIT = 4
+MANY_CENTERS = 400  # With fewer, finding shortlists costs as much as they save.
+PARTNERS = 16
 ROWS_TO_SPLIT = 8  # With fewer for each centre, a round would only fit the sample's noise.
 
 
@@ -41,12 +45,20 @@ def search(
     runtime, rng = runtime.on_client(), np.random.default_rng([seed, 2, restart])
     sample = in_memory(sample.rows.whole(), weights_of(sample), k)
     settle = partial(_settle, runtime, sample, spherical)
-    best, extra = settle(grow(runtime, sample, k, rng)[0], ITERATIONS), -(-k // 2)
+
+    def listed(points: Array) -> Rows | None:
+        many = k >= MANY_CENTERS and not sample.rows.sparse
+        return shortlists(runtime, sample.rows, points) if many else None
+
+    points = grow(runtime, sample, k, rng)[0]
+    best, extra = settle(points, ITERATIONS, listed(points)), -(-k // 2)
     for _ in range(ROUNDS if k > 1 and sample.rows.shape[0] >= ROWS_TO_SPLIT * k else 0):
         if not best.inertia or not extra:
             break
-        wide = settle(_split(sample, best, extra, rng), ITERATIONS_WHEN_SPLIT)
-        trial = settle(_merge(wide.points, wide.weights, k), ITERATIONS)
+        points = _split(sample, best, extra, rng)
+        wide = settle(points, ITERATIONS_WHEN_SPLIT, lists := listed(points))
+        points, heirs = _merge(runtime, sample, wide, k)
+        trial = settle(points, ITERATIONS, lists and MemoryRows(heirs[lists.whole()]))
         if trial.inertia > best.inertia * (1 - LEAST_ROUND_GAIN):
             extra //= 4
         # Rounding must not decide between equals, or the data's units would.
@@ -58,20 +70,24 @@ def ladder(
     runtime: Runtime, sample: Data, most: int, least: int, spherical: bool, seed: int
 ) -> list[Solution]:
     """Solutions for `least` to `most` centres: one search, and then one merge for each fewer."""
-    sample = in_memory(sample.rows.whole(), weights_of(sample), most)
+    runtime, sample = runtime.on_client(), in_memory(sample.rows.whole(), weights_of(sample), most)
     solutions = [search(runtime, sample, most, spherical, seed, 0)]
     for k in range(most - 1, least - 1, -1):
-        points = _merge(solutions[-1].points, solutions[-1].weights, k)
-        solutions.append(
-            _settle(runtime.on_client(), sample, spherical, points, ITERATIONS_WHEN_SPLIT)
-        )
+        points = _merge(runtime, sample, solutions[-1], k)[0]
+        solutions.append(_settle(runtime, sample, spherical, points, ITERATIONS_WHEN_SPLIT))
     return solutions[::-1]
 
 
 def _settle(
-    runtime: Runtime, sample: Data, spherical: bool, points: Array, passes: int
+    runtime: Runtime,
+    sample: Data,
+    spherical: bool,
+    points: Array,
+    passes: int,
+    lists: Rows | None = None,
 ) -> Solution:
-    start = Lloyd(Centers(points), spherical, least_gain=LEAST_GAIN).at(points)
+    kind = partial(Shortlisted, lists=lists) if lists else Lloyd
+    start = kind(Centers(points), spherical, least_gain=LEAST_GAIN).at(points)
     (run,) = iterate(runtime, sample, [start], passes - 1)
     labels, (weights, costs, _, _) = label(runtime, sample, run)
     return Solution(costs.sum(), run.model.centers.points, weights, costs, labels.whole())
@@ -85,25 +101,47 @@ def _split(sample: Data, solution: Solution, count: int, rng: np.random.Generato
     order = rng.permutation(len(solution.labels))
     member[solution.labels[order]] = order
     points, rows = solution.points, dense(sample.rows.whole()[member[parents]])
-    return np.concatenate([points, points[parents] + 0.05 * (rows - points[parents])])
+    # Each follows its parent, so that a row can have both on its shortlist.
+    return np.insert(points, parents + 1, points[parents] + 0.05 * (rows - points[parents]), axis=0)
 
 
-def _merge(points: Array, weights: Array, k: int) -> Array:
-    """Merge the pairs that add least to the inertia, a few at a time, until `k` are left."""
-    points, weights = points.copy(), np.maximum(weights, 1e-12 * weights.max())
+def _merge(runtime: Runtime, sample: Data, solution: Solution, k: int) -> tuple[Array, Array]:
+    """Merge the pairs that add least to the inertia, a few at a time, until `k` are left.
+
+    Also returns the centre that each of the solution's has become part of.
+    """
+    points, heirs = solution.points.copy(), np.arange(len(solution.points), dtype=np.int32)
+    weights = np.maximum(solution.weights, 1e-12 * solution.weights.max())
+    lists = None
+    if k >= MANY_CENTERS:
+        rows = in_memory(points.astype(sample.rows.dtype), weights, k).rows
+        lists = shortlists(runtime, rows, points, PARTNERS).whole()
     while (excess := len(points) - k) > 0:
-        partners, costs = np.empty(len(points), np.intp), np.empty(len(points))
-        for start in range(0, len(points), 512):
-            part = slice(start, start + 512)
-            ward = squared_distances(points[part], points) / (1 / weights[part, None] + 1 / weights)
-            np.fill_diagonal(ward[:, start:], np.inf)
-            partners[part], costs[part] = ward.argmin(axis=1), ward.min(axis=1)
+        partners, costs = _partners(points, weights, lists)
         free, kept = np.ones((2, len(points)), bool)
+        target = np.arange(len(points))
         for cheap in np.argsort(costs, kind="stable")[:excess]:
             a, b = sorted((cheap, partners[cheap]))
             if free[a] and free[b]:
                 weights[a] += weights[b]
                 points[a] += weights[b] / weights[a] * (points[b] - points[a])
                 free[a] = free[b] = kept[b] = False
-        points, weights = points[kept], weights[kept]
-    return points
+                target[b] = a
+        target = (np.cumsum(kept, dtype=np.int32) - 1)[target]
+        points, weights, heirs = points[kept], weights[kept], target[heirs]
+        lists = None if lists is None else target[lists[kept]]
+    return points, heirs
+
+
+def _partners(points: Array, weights: Array, lists: Array | None) -> tuple[Array, Array]:
+    """The centre that each is cheapest to merge with, of all or of its list, and the cost."""
+    own = np.arange(len(points))
+    if lists is None:
+        others, squares = np.broadcast_to(own, (len(own),) * 2), squared_distances(points, points)
+    else:
+        others = np.column_stack([lists, np.roll(own, 1)])  # A list may hold only its owner.
+        squares = np.column_stack([squared_lengths(points - points[x]) for x in others.T])
+    ward = np.where(
+        others == own[:, None], np.inf, squares / (1 / weights[:, None] + 1 / weights[others])
+    )
+    return others[own, ward.argmin(axis=1)], ward.min(axis=1)

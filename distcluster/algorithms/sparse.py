@@ -13,7 +13,7 @@ from distcluster.arrays import Array, Sparse, aligned
 from distcluster.engine.job import Input
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import Mail
-from distcluster.kernels.frame import padded
+from distcluster.kernels.frame import padded, whole_vectors
 from distcluster.kernels.graph import add_product
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import BYTES
@@ -150,7 +150,7 @@ def _multiply(
 
 def _add_product(block: Sparse, tall: Array, window: Span, sums: Array | None = None) -> Array:
     m, lanes = tall.shape[1], BYTES // tall.itemsize
-    tall = padded(tall, lanes, tall.dtype) if m % lanes else tall
+    tall = whole_vectors(tall)
     out = (
         aligned((block.shape[0], tall.shape[1]), tall.dtype)
         if sums is None

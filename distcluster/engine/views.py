@@ -58,8 +58,4 @@ def _read(rows: Rows, part: slice, *_: slice) -> Block:
         empty = np.empty((0, *rows.shape[1:]), rows.dtype)
         return sp.csr_array(empty) if rows.sparse else empty
     # Block by block, since a user's chunk may be far larger than a kernel's scratch should be.
-    blocks = [
-        rows.read(max(span.start, part.start), min(span.stop, part.stop))
-        for span in rows.grid.covering(part.start, part.stop)
-    ]
-    return stack(blocks)
+    return stack([rows.read(*ends) for ends in rows.grid.cut(part.start, part.stop)])

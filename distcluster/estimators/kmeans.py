@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -14,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from distcluster.algorithms.choosing import Choice, by_silhouette
 from distcluster.algorithms.coreset import random_rows
 from distcluster.algorithms.em import History
-from distcluster.algorithms.kmeans import kmeans, sample_for, seeds
+from distcluster.algorithms.kmeans import in_long_blocks, kmeans, polished, sample_for, seeds
 from distcluster.algorithms.lloyd import Lloyd
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
@@ -140,20 +141,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         )
         prepared = self._prepare(runtime, dataset, sample_weight)
         k = self._most(self.n_clusters, "n_clusters", prepared.data.rows.shape[0])
+        surveyed, data = prepared.data.rows, in_long_blocks(prepared.data, k)
+        prepared = replace(prepared, data=data)
         self._keep_choice(None)
-        found = kmeans(runtime, prepared.data, self._starts(runtime, prepared, k), self.max_iter)
+        found = kmeans(runtime, data, self._starts(runtime, prepared, k), self.max_iter)
         self.n_clusters_ = len(found.centers)
 
         share = 0.5 if self.metric == "cosine" else 1.0  # |x - c|² is 2 (1 - cos) on the sphere.
         self.cluster_centers_, self.inertia_ = found.centers, share * found.inertia
         self.history_ = History([share * x for x in found.history], found.reseeded)
         self.n_iter_, self.converged_ = len(found.history), found.converged
-        self.n_passes_ = runtime.passes[id(prepared.data.rows)]
+        self.n_passes_ = sum(runtime.passes[id(rows)] for rows in {surveyed, data.rows})
         warn_if_fewer(found.weights, self.n_clusters_)
         return {"labels": prepared.restore(found.labels)}
 
     def _model_bytes(self, k: int, d: int) -> int:
-        return 64 * k * d
+        return 128 * k * d
 
     def _starts(self, runtime: Runtime, prepared: Prepared, k: int) -> list[Lloyd]:
         data, columns = prepared.data, prepared.seen.columns
@@ -170,7 +173,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return [Lloyd(Centers(chosen.model["centers"]), spherical, least_gain=self.tol)]
         if searching:
             best = seeds(runtime, data, columns.weight, k, restarts, spherical, self.seed_)[0]
-            return [Lloyd(Centers(best), spherical, least_gain=self.tol)]
+            start = Lloyd(Centers(best), spherical, least_gain=self.tol)
+            return [polished(runtime, data, start, self.max_iter)]
         starts = [self.init]
         if isinstance(self.init, str) or callable(self.init):
             sample = sample_for(runtime, data, columns.weight, k, self.seed_)

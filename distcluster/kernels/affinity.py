@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Block, aligned
+from distcluster.arrays import Array, Block, Sparse, aligned
 from distcluster.kernels import pairs, sieve
-from distcluster.kernels.frame import padded, squared_distances
+from distcluster.kernels.frame import padded, squared_distances, squared_lengths
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import LANES, ROWS_AT_ONCE
 
@@ -29,21 +29,24 @@ class Nearest:
         shape = rows.shape[0], -(-count // LANES) * LANES
         self._lists = aligned(shape, np.float32, np.inf), aligned(shape, np.int32), int(count)
         self.squares, self.found = self._lists[0][:, :count], self._lists[1][:, :count]
-        if not sp.issparse(rows):
-            d = rows.shape[1]
-            long = d >= SIEVE_COLUMNS
-            self._scan, self._scratch = (
-                (sieve.scan, sieve.Scratch.of(d)) if long else (pairs.scan, _scratch(d))
-            )
+        if sp.issparse(rows):
+            self._compressed = _compressed(rows, rows)
+        elif (d := rows.shape[1]) >= SIEVE_COLUMNS:
+            self._scan, self._scratch = sieve.scan, sieve.Scratch.of(d)
+        else:
+            self._scan, self._scratch = pairs.scan, _scratch(d)
 
     def show(self, chosen: Array, points: Block, first: int) -> None:
         """Compare the chosen rows with points that are numbered from `first`."""
         if not sp.issparse(self.rows):
             self._scan(self.rows, chosen, frozen(points), first, self._scratch, self._lists)
             return
-        for some in np.array_split(chosen, 1 + len(chosen) * points.shape[0] // 2**21):
-            squares = padded(squared_distances(self.rows[some], points), LANES, np.float32)
-            pairs.offer(squares, points.shape[0], first, some, self._lists)
+        sums = np.zeros(points.shape[0])
+        columns, scratch = (
+            _compressed(points.tocsc(), points),
+            (sums, padded(sums[None], LANES, np.float32)),
+        )
+        pairs.scan_sparse(self._compressed, chosen, columns, first, scratch, self._lists)
 
 
 def gaussian(rows: Block, row_rates: Array, points: Block, point_rates: Array, tile: Array) -> None:
@@ -76,3 +79,8 @@ def _scratch(d: int) -> tuple[Array, Array]:
     count = min(32, max(1, PANEL_VALUES // (d * LANES)))
     panels = aligned((count, d, LANES), np.float32, None)
     return panels, aligned((ROWS_AT_ONCE, count * LANES), np.float32, None)
+
+
+def _compressed(matrix: Sparse, rows: Sparse) -> pairs.Compressed:
+    places = frozen(matrix.indices, np.int64), frozen(matrix.indptr, np.int64)
+    return frozen(matrix.data), *places, squared_lengths(rows)

@@ -12,7 +12,7 @@ import xxhash
 
 from distcluster.arrays import Array, Block, aligned
 from distcluster.kernels import narrow, wide
-from distcluster.kernels.assign import assign_dense, assign_sparse
+from distcluster.kernels.assign import assign_among, assign_dense, assign_sparse
 from distcluster.kernels.exact import WIDE
 from distcluster.kernels.frame import Frame, padded
 from distcluster.kernels.jit import frozen
@@ -31,6 +31,11 @@ class Tally(NamedTuple):
     costs: Array  # (k,) weighted squared distances
     shifts: Array  # (k, d) weighted sums of rows less their centre, so no offset can swamp them
     checksum: int  # Of the labels, to tell when none has changed.
+
+    @classmethod
+    def of(cls, labels: Array, totals: Array, shifts: Array) -> Tally:
+        checksum = xxhash.xxh3_64_intdigest(labels.data) % 2**53
+        return cls(totals[:, 0], totals[:, 1], shifts, checksum)
 
     def merge(self, other: Tally) -> Tally:
         checksum = (self.checksum * 1_000_033 + other.checksum) % 2**53
@@ -105,8 +110,17 @@ class Centers:
             shifts -= totals[:, :1] * self.points
         else:
             hint.centers = self._bare
-        checksum = xxhash.xxh3_64_intdigest(hint.labels.data) % 2**53
-        return Tally(totals[:, 0], totals[:, 1], shifts[:, :d], checksum), hint
+        return Tally.of(hint.labels, totals, shifts[:, :d]), hint
+
+    def tally_among(self, block: Array, weights: Array | None, lists: Array) -> tuple[Array, Tally]:
+        """Assign each row (b, d) to about the nearest of the centres in its own list (b, c)."""
+        centers, _, rounded = self._in_float32
+        labels, room = np.empty(len(block), np.int32), aligned((1, rounded.shape[1]), np.float32)
+        shifts, totals = aligned(centers.shape, np.float64), np.zeros((len(centers), 2))
+        weights = _UNWEIGHTED if weights is None else frozen(weights, np.float64)
+        inputs = frozen(block), weights, frozen(lists, np.int32)
+        assign_among(*inputs, *self._in_float32, room, labels, shifts, totals)
+        return labels, Tally.of(labels, totals, shifts[:, : block.shape[1]])
 
     def _assign(
         self, block: Block, weights: Array, state: Bounds, warm: bool, shifts: Array, totals: Array
@@ -135,6 +149,12 @@ class Centers:
         if _is_narrow(self.points):
             return narrow.Search.of(self.points, frame, order)
         return wide.Search.of(self.points, frame, order)
+
+    @cached_property
+    def _in_float32(self) -> tuple[Array, tuple[Array, float], Array]:
+        frame = Frame.around(self.points)
+        rounded = padded(frame.to_float32(self.points), LANES, np.float32)
+        return padded(self.points), (padded(frame.origin), frame.scale), rounded
 
     @cached_property
     def _transposed(self) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Block, aligned
+from distcluster.arrays import ALIGNMENT, Array, Block, aligned
 
 
 class Frame(NamedTuple):
@@ -45,6 +45,12 @@ def padded(values: Array, lanes: int = 8, dtype: Any = np.float64) -> Array:
     result = aligned((*values.shape[:-1], -(-size // lanes) * lanes), dtype)
     result[..., :size] = values
     return result
+
+
+def whole_vectors(values: Array) -> Array:
+    """The array itself if its rows are a whole number of vectors, and otherwise a padded copy."""
+    lanes = ALIGNMENT // values.itemsize
+    return padded(values, lanes, values.dtype) if values.shape[-1] % lanes else values
 
 
 def dense(block: Block) -> Array:

@@ -42,6 +42,21 @@ def add_product(
             simd.store(out, i * width + at, total)
 
 
+@compiled
+def chebyshev_step(
+    product: Array, newer: Array, older: Array, residuals: Array, center: float, terms: Array
+) -> None:
+    """Make `product` (b, m) `terms[0] (product + residuals - center newer) - terms[1] older`."""
+    width, lanes = product.shape[1], simd.BYTES // product.itemsize
+    shift = simd.full_like(product, -center)
+    for row in range(0, product.size, width):
+        for j in range(0, width, lanes):
+            at = row + j
+            total = simd.load(product, at) + simd.load(residuals, at)
+            total = simd.fma(shift, simd.load(newer, at), total) * simd.load(terms, j)
+            simd.store(product, at, total - simd.load(terms, width + j) * simd.load(older, at))
+
+
 @inlined
 def _root(parents: Array, node: int) -> int:
     while parents[node] != node:

@@ -15,6 +15,8 @@ from distcluster.kernels.simd import LANES, ROWS_AT_ONCE, broadcast, fma
 
 Lists = tuple[Array, Array, int]
 """Sorted squared distances and their points (b, ·), in whole vectors, and how many are wanted."""
+Compressed = tuple[Array, Array, Array, Array]
+"""A sparse matrix's data, indices and indptr, and the squared length of each of its rows."""
 
 
 @compiled
@@ -108,6 +110,32 @@ def scan(
             six = chosen[at : at + ROWS_AT_ONCE]
             _squares(rows, six, panels, -(-len(some) // LANES), squares)
             offer(squares, len(some), first + start, six, lists)
+
+
+@compiled
+def scan_sparse(
+    rows: Compressed,
+    chosen: Array,
+    columns: Compressed,
+    first: int,
+    scratch: tuple[Array, Array],
+    lists: Lists,
+) -> None:
+    """As `scan`, for CSR rows and CSC points, by the expanded square in float64."""
+    values, places, starts, norms = rows
+    entries, owners, edges, point_norms = columns
+    sums, squares = scratch
+    for r in range(len(chosen)):
+        i = chosen[r]
+        for j in range(len(sums)):
+            sums[j] = norms[i] + point_norms[j]
+        for at in range(starts[i], starts[i + 1]):
+            factor, column = -2.0 * values[at], places[at]
+            for entry in range(np.uint64(edges[column]), np.uint64(edges[column + 1])):
+                sums[np.uint64(owners[entry])] += factor * entries[entry]
+        for j in range(len(sums)):
+            squares[0, j] = max(sums[j], 0.0)
+        offer(squares, len(sums), first, chosen[r : r + 1], lists)
 
 
 @compiled

@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 
 PIECE_BYTES = 2**23
 COPIES_OF_A_PIECE = 8  # Its bytes, the parser's state, its columns, its rows, and one waiting.
+WRITERS = 2  # Filling the page cache can take as long as decoding Parquet.
 
 
 def small_bytes(runtime: Runtime) -> int:
@@ -61,8 +62,8 @@ class Spool:
         self._step = grid_for((sys.maxsize, *tail)).step
         self._held: deque[Array] = deque()
         self._stored: DenseZarr | None = None
-        self._writer = ThreadPoolExecutor(1, thread_name_prefix="distcluster-write")
-        self._writing: list[Future[None]] = []
+        self._writer = ThreadPoolExecutor(WRITERS, thread_name_prefix="distcluster-write")
+        self._writing: deque[Future[None]] = deque()
 
     def append(self, piece: Array) -> None:
         self._held.append(piece)
@@ -74,10 +75,12 @@ class Spool:
     def finish(self) -> Rows:
         """Return the rows. Until `settle` has seen them, their blocks may be too long."""
         if self._stored is None:
-            return MemoryRows(self._join(self._take(self.n)))
+            pieces = [np.empty((0, *self.tail), self.dtype), *self._take(self.n)]
+            return MemoryRows(np.concatenate(pieces, dtype=self.dtype))
         if self.n > self._written:
             self._write(self.n - self._written)
-        self._writing.pop().result()
+        for writing in self._writing:
+            writing.result()
         self._writer.shutdown()
         return DenseZarr(self._stored.store, Grid(self.n, self._step), self.tail, self.dtype)
 
@@ -88,9 +91,9 @@ class Spool:
             self._stored = DenseZarr(self.runtime.folder(self.name), endless, self.tail, self.dtype)
         stored, pieces = self._stored, self._take(count)
         span = stored.grid.span(self._written // self._step)
-        if self._writing:
-            self._writing.pop().result()
-        self._writing.append(self._writer.submit(lambda: stored.put(span, self._join(pieces))))
+        if len(self._writing) == WRITERS:
+            self._writing.popleft().result()
+        self._writing.append(self._writer.submit(stored.put_pieces, span, pieces))
         self._written += count
 
     def _take(self, count: int) -> list[Array]:
@@ -101,9 +104,6 @@ class Spool:
             pieces.append(piece[:count])
             count -= len(pieces[-1])
         return pieces
-
-    def _join(self, pieces: list[Array]) -> Array:
-        return np.concatenate([np.empty((0, *self.tail), self.dtype), *pieces], dtype=self.dtype)
 
 
 def keep(rows: Rows, runtime: Runtime, grid: Grid | None = None) -> Rows:

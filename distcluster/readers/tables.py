@@ -24,7 +24,6 @@ from distcluster.storage.rows import MemoryRows, Rows
 Result = TypeVar("Result")
 
 MOST_CLASSES = 100_000
-TILE_VALUES = 2**15
 
 
 def convert_pieces(
@@ -79,16 +78,19 @@ class Features:
         return cls(widths, names, plain_dtype(dtype, table.name), options)
 
     def rows(self, table: Any) -> Array:
-        columns = [self._column(table[name], name) for name in self.widths]
-        if len(columns) == 1:
-            return columns[0].astype(self.dtype, copy=False)
-        rows = np.empty((len(table), len(self.names)), self.dtype)
-        # Filling whole columns at a time would miss the cache at every value.
-        step = max(TILE_VALUES // len(self.names), 1024)
-        for i in range(0, len(rows), step):
-            tile = np.concatenate([x[i : i + step].T for x in columns], dtype=self.dtype)
-            rows[i : i + step] = tile.T
-        return rows
+        table, floats = table.select(list(self.widths)), self.dtype in ("f4", "f8")
+        if not (floats and set(table.schema.types) == {pa.from_numpy_dtype(self.dtype)}):
+            columns = [
+                self._column(table[x], x).astype(self.dtype, copy=False) for x in self.widths
+            ]
+            if len(columns) == 1:
+                return columns[0]
+            if len(columns) < len(self.names):  # Some hold lists.
+                return np.hstack(columns)
+            table = pa.table([column.ravel() for column in columns], list(self.widths))
+        # Arrow turns columns into rows several times faster than NumPy, and without the GIL.
+        (batch,) = table.combine_chunks().to_batches()
+        return np.asarray(batch.to_tensor(null_to_nan=floats).to_numpy())
 
     def _column(self, column: Any, name: str) -> Array:
         values, width = cells.numbers(column, name, self.options), self.widths[name]

@@ -56,6 +56,10 @@ class Grid:
         """The blocks that hold rows `start` to `stop`."""
         return map(self.span, range(start // self.step, -(-stop // self.step)))
 
+    def cut(self, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Rows `start` to `stop`, as ranges that each lie in one block."""
+        return ((max(x.start, start), min(x.stop, stop)) for x in self.covering(start, stop))
+
     def block(self, span: Span) -> Span:
         """As an input to a pass, a grid tells the kernel which block it has."""
         return span
@@ -85,8 +89,7 @@ class Rows(ABC):
 
     def part(self, rows: slice, columns: slice) -> Block:
         """Return a rectangle. Sources that can skip the other columns do."""
-        spans = self.grid.covering(rows.start, rows.stop)
-        ends = ((max(span.start, rows.start), min(span.stop, rows.stop)) for span in spans)
+        ends = self.grid.cut(rows.start, rows.stop)
         return stack([self.read(start, stop)[:, columns].copy() for start, stop in ends])
 
     def whole(self) -> Block:
@@ -188,6 +191,18 @@ class MappedRows(Rows):
     def expect(self, span: Span) -> None:
         for source in self.sources:
             source.expect(span)
+
+
+class JoinedRows(Rows):
+    """The same rows, with every `count` blocks as one. The source is still read by its own."""
+
+    def __init__(self, source: Rows, count: int) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+        self.sparse, self.in_memory = source.sparse, source.in_memory
+        self.grid = Grid(source.grid.n, count * source.grid.step)
+
+    def read(self, start: int, stop: int) -> Block:
+        return stack([self.source.read(*ends) for ends in self.source.grid.cut(start, stop)])
 
 
 def slice_rows(block: Block, start: int, stop: int) -> Block:

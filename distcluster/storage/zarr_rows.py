@@ -6,6 +6,7 @@ a missing chunk as zeros. It opens everything written here.
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Any
 
@@ -23,10 +24,11 @@ class DamagedStoreError(OSError):
     """Something that distcluster stored is missing, cut short or corrupted."""
 
 
-def seal(values: Array) -> list[Any]:
-    """Return the buffers of a chunk: its bytes, then their CRC-32C."""
-    raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-    return [raw.data, crc32c(raw.data).to_bytes(4, "little")]
+def seal(*pieces: Array) -> list[Any]:
+    """Return the buffers of a chunk: the bytes of its pieces, then their CRC-32C."""
+    raw = [np.ascontiguousarray(piece).reshape(-1).view(np.uint8).data for piece in pieces]
+    checksum = functools.reduce(lambda before, part: crc32c(part, before), raw, 0)
+    return [*raw, checksum.to_bytes(4, "little")]
 
 
 def unseal(store: Store, name: str, start: int = 0, size: int | None = None) -> Array:
@@ -80,10 +82,13 @@ class DenseZarr(StoredRows):
         ]
 
     def put(self, span: Span, block: Block) -> None:
-        block = np.asarray(block, self.dtype)
-        if missing := self.grid.step - len(block):  # Zarr stores the last chunk at full size.
-            block = np.concatenate([block, np.zeros((missing, *self.shape[1:]), self.dtype)])
-        self.store.write(self._chunk(span), seal(block))
+        self.put_pieces(span, [block])
+
+    def put_pieces(self, span: Span, pieces: list[Array]) -> None:
+        """Write a block from its successive rows, without first joining them."""
+        missing = self.grid.step - sum(map(len, pieces))  # Zarr stores the last chunk at full size.
+        pieces = [*pieces, np.zeros((missing, *self.shape[1:]), self.dtype)]
+        self.store.write(self._chunk(span), seal(*(np.asarray(x, self.dtype) for x in pieces)))
 
     def expect(self, span: Span) -> None:
         for chunk in self.grid.covering(span.start, span.stop):
