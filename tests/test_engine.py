@@ -7,8 +7,9 @@ import zarr
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from distcluster import GaussianMixture, KMeans, SpectralClustering
+from distcluster.engine.memory import CachedRows, Memo, Pool
 from distcluster.engine.runtime import Runtime
-from distcluster.storage.rows import Grid
+from distcluster.storage.rows import Grid, MemoryRows
 
 
 def run(kernel, blocks, merge, threads=2):
@@ -71,3 +72,13 @@ def test_progress_is_bars_on_a_terminal_and_lines_elsewhere(blobs, capsys, monke
     out, err = capsys.readouterr()
     assert all(stage in err for stage in ("affinity", "eigenvectors", "clusters"))
     assert (out, "\x1b[" in err) == ("", terminal == "1")
+
+
+def test_cached_rows_leave_room_for_hints():
+    pool = Pool(1_000_000)
+    rows = CachedRows(MemoryRows(np.ones((1000, 1000)), Grid(1000, 5)), pool)
+    for span in rows.grid:
+        rows.block(span)
+    hint = Memo(pool).block(rows.grid.span(0))
+    hint.keep("bounds", 300_000)
+    assert hint.take() == "bounds"

@@ -74,6 +74,16 @@ def test_a_tiny_gap_still_gives_the_exact_subspace(rings, sine):
     assert ari(y, model.labels_) > 0.99
 
 
+def test_a_gap_too_fine_for_float32_is_resolved_in_a_roomy_spectrum(planted, exact_pairs, sine):
+    """Four groups in a row, whose links are so weak that their eigenvalues are 1e-6 apart."""
+    W = sp.block_diag([planted(300, mixing=0.9, seed=seed)[0] for seed in range(4)], format="lil")
+    for at, weight in ((300, 0.02), (600, 0.002), (900, 0.02)):
+        W[at - 1, at] = W[at, at - 1] = weight
+    values, vectors = exact_pairs(W := sp.csr_array(W), 5)
+    assert values[1] - values[2] < 2e-5 < 0.1 < 1 - values[4]
+    assert sine(plain(2, affinity="precomputed").fit(W), vectors[:, :2]) <= 0.01
+
+
 @pytest.mark.parametrize("affinity", ["rbf", "nearest_neighbors"])
 def test_a_solve_that_has_not_converged_says_so(rings, affinity):
     with pytest.warns(ConvergenceWarning, match=r"not converged after \d+ passes"):

@@ -30,10 +30,6 @@ def affordable(rows: Rows, wanted: int, least: int) -> int:
     return max(least, min(wanted, MAX_VALUES // max(width, 1)))
 
 
-def takes_all(n: int, size: int) -> bool:
-    return n <= 1.5 * size
-
-
 def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> Data:
     """Draw about `size` rows by their weights, which sum to `total`."""
     return _draw(runtime, data, partial(_by_weight, size / total), (seed, 0))
@@ -42,7 +38,7 @@ def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> 
 def coreset(runtime: Runtime, data: Data, total: float, size: int, k: int, seed: int) -> Data:
     """Draw about `size` rows for finding `k` centres, or take all if there are few more."""
     n = data.rows.shape[0]
-    if takes_all(n, size):
+    if n <= 1.5 * size:
         return _draw(runtime, data, _everything, (seed, 0))
     first = sample(runtime, data, total, max(size // 4, 2 * k), seed)
     # Distances to at most one panel or two tell far rows from ordinary ones at little cost.

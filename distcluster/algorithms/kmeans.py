@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from distcluster.algorithms.coreset import affordable, coreset, takes_all
+from distcluster.algorithms.coreset import affordable, coreset
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.lloyd import Lloyd, label
 from distcluster.algorithms.search import search
-from distcluster.algorithms.shortlists import Shortlisted, shortlists
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import BLOCKS_TO_SHARE, JoinedRows, Rows
@@ -20,7 +19,6 @@ from distcluster.storage.stage import Stage
 
 ROWS_PER_CENTER, FEWEST_PER_CENTER = 100, 16
 LEAST_SAMPLE = 16_384
-CENTERS_TO_POLISH = 2048  # From here on, an exact iteration costs far more than reading the rows.
 ROWS_PER_SUM, LONG_BLOCK_VALUES = 8, 2**23
 
 
@@ -52,11 +50,8 @@ def in_long_blocks(data: Data, k: int) -> Data:
 
 def sample_for(runtime: Runtime, data: Data, total: float, k: int, seed: int) -> Data:
     """A coreset that is large enough to search for `k` centres on."""
-    return coreset(runtime, data, total, _sample_size(data.rows, k), k, seed)
-
-
-def _sample_size(rows: Rows, k: int) -> int:
-    return affordable(rows, max(LEAST_SAMPLE, ROWS_PER_CENTER * k), FEWEST_PER_CENTER * k)
+    size = affordable(data.rows, max(LEAST_SAMPLE, ROWS_PER_CENTER * k), FEWEST_PER_CENTER * k)
+    return coreset(runtime, data, total, size, k, seed)
 
 
 def seeds(
@@ -86,21 +81,6 @@ def seeds(
         return Seeds(np.stack([found[i].points for i in np.argsort(excess, kind="stable")]))
 
     return runtime.stage("seeding", (k, restarts, spherical, seed), Seeds, build).points
-
-
-def polished(runtime: Runtime, data: Data, start: Lloyd, max_iter: int) -> Lloyd:
-    """With many centres, make most of the way from the seeds on shortlists, for one full pass."""
-    k, n = len(points := start.centers.points), data.rows.shape[0]
-    if k < CENTERS_TO_POLISH or data.rows.sparse or takes_all(n, _sample_size(data.rows, k)):
-        return start
-
-    def build(stage: Stage) -> Seeds:
-        lists = runtime.cached(shortlists(runtime, data.rows, points, name="lists"))
-        (run,) = iterate(runtime, data, [Shortlisted(**vars(start), lists=lists)], max_iter, stage)
-        return Seeds(run.model.centers.points[None])
-
-    settings = points, start.spherical, start.least_gain, max_iter
-    return start.at(runtime.stage("polishing", settings, Seeds, build).points[0])
 
 
 def kmeans(runtime: Runtime, data: Data, starts: Sequence[Lloyd], max_iter: int) -> Clusters:

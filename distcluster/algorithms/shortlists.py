@@ -35,16 +35,14 @@ class Shortlisted(Lloyd):
         return []  # A centre that moved far would be on the wrong rows' lists.
 
 
-def shortlists(
-    runtime: Runtime, rows: Rows, points: Array, length: int = LENGTH, name: str | None = None
-) -> Rows:
+def shortlists(runtime: Runtime, rows: Rows, points: Array, length: int = LENGTH) -> Rows:
     """Deal the points (k, d) out into `length` hands, and give each row its nearest in each.
 
-    That costs no more than finding the nearest of all, which is sure to be among them. The next
-    nearest is too, unless it is in the same hand, as points that follow one another never are.
+    That costs no more than finding the nearest of all. The next nearest is on the list too, unless
+    it is in the same hand, as points that follow one another never are.
     """
-    lists = runtime.allocate(rows.grid, (length,), np.int32, name)
     hands = [Centers(points[first::length]) for first in range(length)]
+    lists = runtime.allocate(rows.grid, (length,), np.int32)
     runtime.run("shortlists", partial(_shortlist, hands), rows, into=[lists])
     return lists
 

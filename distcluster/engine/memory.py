@@ -21,6 +21,7 @@ from distcluster.storage.rows import BlockRows, Rows, Span, size_of
 LIBRARIES = 350_000_000  # The interpreter, with NumPy, SciPy, numba and Dask loaded.
 DEFAULT_PER_THREAD = 480_000_000
 SMALLEST_LIMIT = 1_000_000
+CACHE_SHARE = 2 / 3  # Of a pool. The rest is left for hints, which save far more for their size.
 
 
 @functools.cache
@@ -99,9 +100,9 @@ class Pool:
     def _here(self) -> _Holdings:
         return _holdings.setdefault(self.token, _Holdings())
 
-    def reserve(self, nbytes: int) -> bool:
+    def reserve(self, nbytes: int, share: float = 1.0) -> bool:
         with _lock:
-            if fits := self._here.used + nbytes <= self.size:
+            if fits := self._here.used + nbytes <= share * self.size:
                 self._here.used += nbytes
             return fits
 
@@ -110,10 +111,10 @@ class Pool:
             if self.token in _holdings:
                 self._here.used -= nbytes
 
-    def keep(self, key: Hashable, value: Any, nbytes: int) -> None:
+    def keep(self, key: Hashable, value: Any, nbytes: int, share: float = 1.0) -> None:
         with _lock:
             self.take(key)
-            if self.reserve(nbytes):
+            if self.reserve(nbytes, share):
                 self._here.cached[key] = value, nbytes
 
     def peek(self, key: Hashable) -> Any:
@@ -172,7 +173,7 @@ class CachedRows(Rows):
             block = self.source.read(start, stop)
             if not self.sparse and block.base is not None and block.base.nbytes > 2 * block.nbytes:
                 block = block.copy()  # A view would keep alive more than it is charged for.
-            self.pool.keep(key, block, size_of(block))
+            self.pool.keep(key, block, size_of(block), CACHE_SHARE)
         return block
 
     def expect(self, span: Span) -> None:

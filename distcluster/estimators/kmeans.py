@@ -9,13 +9,14 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from distcluster.algorithms.choosing import Choice, by_silhouette
 from distcluster.algorithms.coreset import random_rows
 from distcluster.algorithms.em import History
-from distcluster.algorithms.kmeans import in_long_blocks, kmeans, polished, sample_for, seeds
+from distcluster.algorithms.kmeans import in_long_blocks, kmeans, sample_for, seeds
 from distcluster.algorithms.lloyd import Lloyd
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
@@ -25,7 +26,9 @@ from distcluster.estimators.inputs import Prepared
 from distcluster.kernels.centers import Centers
 from distcluster.kernels.frame import squared_distances
 from distcluster.readers.dataset import Dataset
-from distcluster.storage.rows import Rows
+from distcluster.storage.rows import Grid, Rows, slice_rows
+
+TILE_VALUES = 2**17
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
@@ -173,8 +176,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return [Lloyd(Centers(chosen.model["centers"]), spherical, least_gain=self.tol)]
         if searching:
             best = seeds(runtime, data, columns.weight, k, restarts, spherical, self.seed_)[0]
-            start = Lloyd(Centers(best), spherical, least_gain=self.tol)
-            return [polished(runtime, data, start, self.max_iter)]
+            return [Lloyd(Centers(best), spherical, least_gain=self.tol)]
         starts = [self.init]
         if isinstance(self.init, str) or callable(self.init):
             sample = sample_for(runtime, data, columns.weight, k, self.seed_)
@@ -231,5 +233,10 @@ def _nearest_distance(centers: Centers, cosine: bool, squared: bool, block: Bloc
 
 
 def _distances(points: Array, cosine: bool, block: Block) -> Array:
-    squares = squared_distances(block, points)
-    return squares / 2 if cosine else np.sqrt(squares, out=squares)
+    distances = np.empty((block.shape[0], len(points)), block.dtype)
+    # The steps in float64 stay in the cache, unless preparing the centres would outweigh that.
+    step = max(TILE_VALUES // sum(points.shape), 8 * min(points.shape))
+    for tile in Grid(block.shape[0], block.shape[0] if sp.issparse(block) else step):
+        squares = squared_distances(slice_rows(block, tile.start, tile.stop), points)
+        distances[tile.start : tile.stop] = squares / 2 if cosine else np.sqrt(squares, out=squares)
+    return distances

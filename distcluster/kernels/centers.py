@@ -14,11 +14,12 @@ from distcluster.arrays import Array, Block, aligned
 from distcluster.kernels import narrow, wide
 from distcluster.kernels.assign import assign_among, assign_dense, assign_sparse
 from distcluster.kernels.exact import WIDE
-from distcluster.kernels.frame import Frame, padded
+from distcluster.kernels.frame import Frame, padded, squared_lengths
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import LANES
 
 WIDE_COLUMNS, WIDE_VALUES = 48, 2048  # From here on, the products outweigh the work on each row.
+MANY, REGROUPED_AT = 2048, (3, 12)
 
 _UNWEIGHTED = frozen(np.empty(0))
 _NO_SUMS = np.empty((0, 2))
@@ -69,10 +70,24 @@ class Centers:
         self.points = np.asarray(points, np.float64)
         self._layout: tuple[Frame, Array] | None = like._layout if like else None
         self._steps: dict[int, tuple[Centers, Array | None]] = {}
+        self._age = 0
+
+    def moved_to(self, points: Array) -> Centers:
+        """The centres of the next iteration.
+
+        A group's bound wears out as fast as its fastest centre moves. With very many centres each
+        group has a fast one, so now and then they are regrouped by speed, for one pass unbounded.
+        """
+        moved = Centers(points, self)
+        moved._age = self._age + 1
+        if moved._age in REGROUPED_AT and len(points) >= MANY and not _is_narrow(points):
+            order = np.argsort(squared_lengths(points - self.points), kind="stable")
+            moved._layout = Frame.around(points), order
+        return moved
 
     def __getstate__(self) -> dict[str, Any]:
         # The layout is settled before it travels, so that a worker's bounds serve the next centres.
-        return {"points": self.points, "_layout": self.layout(), "_steps": {}}
+        return {"points": self.points, "_layout": self.layout(), "_steps": {}, "_age": 0}
 
     def layout(self) -> tuple[Frame, Array]:
         """The frame of the search, and the order of the centres in it."""

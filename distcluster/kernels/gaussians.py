@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from distcluster.arrays import Array, Block, aligned
+from distcluster.arrays import Array, Block, aligned, reused
 from distcluster.kernels import densities
 from distcluster.kernels.densities import BATCH, OUTPUTS
 from distcluster.kernels.frame import dense, padded
@@ -161,12 +161,13 @@ class _Working:
         step = max(256, TILE_VALUES // sum(self.means.shape) // 256 * 256)
         for start in range(0, block.shape[0], step):
             X = frozen(dense(block[start : start + step]))
-            rows = aligned((-(-len(X) // self.lanes) * self.lanes, self.means.shape[1]), self.dtype)
+            shape = -(-len(X) // self.lanes) * self.lanes, self.means.shape[1]
+            (rows := reused("rows", shape, self.dtype)).fill(0)
             densities.standardize(X, self.origin, self.scales, rows)
             yield slice(start, start + len(X)), rows
 
     def panels(self, rows: Array) -> Array:
-        panels = aligned((len(rows) // self.lanes, self.d, self.lanes), self.dtype, None)
+        panels = reused("panels", (len(rows) // self.lanes, self.d, self.lanes), self.dtype)
         whitened = rows if self.whitening is None else rows[:, : self.d] @ self.whitening
         pack(frozen(whitened), self.d, panels)
         return panels
@@ -185,7 +186,7 @@ class _Working:
 
     def expect(self, panels: Array, size: int) -> tuple[Array, Array]:
         """Return responsibilities as panels (t / L, k, L), and log densities (size,)."""
-        shares = aligned((len(panels), len(self.means), self.lanes), self.dtype, None)
+        shares = reused("shares", (len(panels), len(self.means), self.lanes), self.dtype)
         if self.factors.ndim == 3:
             densities.diagonal_squares(panels, self.factors, shares)
         else:
