@@ -2,6 +2,7 @@ import operator
 import tracemalloc
 
 import dask
+import numpy as np
 import pytest
 import zarr
 from threadpoolctl import threadpool_info, threadpool_limits
