@@ -70,7 +70,7 @@ CASES = {
     "dense": Case(spectral("rbf", store_affinity=False), 12_288, Blobs(384, 8), "product"),
     "stored": Case(spectral("rbf"), 24_576, Blobs(64, 8), "product"),
     "neighbors": Case(spectral("nearest_neighbors"), 2**16, Blobs(256, 8), "neighbours"),
-    "landmarks": Case(spectral("landmarks"), 2**21, Blobs(128, 8), "landmarks"),
+    "landmarks": Case(spectral("landmarks"), 2**21, Blobs(128, 8), "factor"),
 }
 
 

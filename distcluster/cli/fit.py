@@ -25,7 +25,7 @@ from distcluster.readers.files import locate, reaching
 from distcluster.readers.source import Source, open_dataset, read
 from distcluster.report import report
 from distcluster.report.findings import examine
-from distcluster.report.summary import Summary, step, timings
+from distcluster.report.summary import Summary, timings
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import Grid, Rows
 from distcluster.storage.zarr_rows import DamagedStoreError
@@ -53,7 +53,7 @@ def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
             model, status = restored(record["model"]), "already finished"
         else:
             fields = _result(request, runtime, dataset, model, warned)
-            with step(runtime, "write result"):
+            with runtime.step("write result"):
                 run.publish(runtime, dataset, fields)
             record = Run(request.output, overwrite=False).finished()
             assert record
@@ -114,7 +114,7 @@ def _result(
     if model.random_state is not None:
         runtime.remembered("seed", model.random_state)  # A resumed run need not be told again.
     fitted = model._fit_dataset(runtime, dataset)
-    with step(runtime, "describe"):
+    with runtime.step("describe"):
         findings = examine(runtime, dataset, model, fitted, warned())
     results = {
         name: fitted.get(name) or model._output_rows(runtime, dataset, name)

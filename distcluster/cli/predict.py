@@ -10,7 +10,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.estimators.saving import restored
 from distcluster.readers.source import read
 from distcluster.report.files import read_run
-from distcluster.report.summary import Summary, step, summarize
+from distcluster.report.summary import Summary, summarize
 from distcluster.report.tally import tally
 
 
@@ -26,10 +26,10 @@ def predict(request: Request) -> Summary:
         Runtime(request.work_dir, request.memory_limit, not request.quiet) as runtime,
     ):
         dataset = model._open(runtime, source)
-        with step(runtime, "predict"):
+        with runtime.step("predict"):
             labels = runtime.materialize(model._output_rows(runtime, dataset, "labels"))
             counted = tally(runtime, dataset, model, labels)
-        with step(runtime, "write labels"):
+        with runtime.step("write labels"):
             others = {name: model._output_rows(runtime, dataset, name) for name in request.outputs}
             notes = write_labels(request, runtime, dataset, {"labels": labels, **others})
         summary = summarize(runtime, dataset, model, counted)

@@ -11,8 +11,8 @@ import time
 import uuid
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import dask
@@ -268,25 +268,31 @@ class Runtime:
     ) -> Result:
         """Build a dataclass, or find it in `work_dir` from the same settings and earlier stages."""
         self.depend_on(name, settings)
-        lineage, outer, started = self._lineage[0], self._stage, time.perf_counter()
+        lineage, outer = self._lineage[0], self._stage
         store = self.work_dir and self.work_dir / f"{name.replace(' ', '_')}-{lineage}"
         self._stage = stage = Stage(store, self.copy)
-        self.progress.begin_stage(name)
         try:
-            if (fields := stage.finished()) is not None:
-                result = kind(**fields)
-                self.progress.note(f"{name}: found in work_dir")
-            else:
+            with self.step(name):
+                if (fields := stage.finished()) is not None:
+                    self.progress.note(f"{name}: found in work_dir")
+                    return kind(**fields)
                 result = build(stage)
                 names = [field.name for field in dataclasses.fields(result)]  # type: ignore[arg-type]
                 self._workspace.require_claim()
                 stage.finish({name: getattr(result, name) for name in names})
+                return result
         finally:
             self._lineage[0], self._stage = lineage, outer
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        """Show and time some work. Unlike a stage, it keeps nothing for a resumed run."""
+        started = time.perf_counter()
+        self.progress.begin_stage(name)
+        yield
         seconds = time.perf_counter() - started
         self.timings[name] = self.timings.get(name, 0.0) + seconds
         self.progress.end_stage(name, seconds)
-        return result
 
 
 def _identity(block: Block) -> Block:

@@ -39,7 +39,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     Lloyd's algorithm alone, and gives scikit-learn's result from the same start.
 
     A fit takes one pass to check the rows, two for the sample, one for each iteration and one for
-    the labels. The client holds the centres and a sample of about 100 rows for each.
+    the labels. The client holds the centres and a sample of 16 to 100 rows for each.
 
     Parameters
     ----------

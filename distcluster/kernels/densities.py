@@ -171,25 +171,38 @@ def add_full_moments(
 
 @compiled
 def add_diagonal_moments(
-    panels: Array, shares: Array, weights: Array, means: Array, sums: Array, totals: Array
+    panels: Array,
+    shares: Array,
+    weights: Array,
+    means: Array,
+    negligible: Array,
+    chosen: Array,
+    sums: Array,
+    totals: Array,
 ) -> None:
     """Add each component's weight to `totals` (k,), and its moments to `sums` (k, D, 2, L).
 
-    `shares` are weighted in place. Lanes are left for the caller to add up.
+    `shares` are weighted in place, and a panel in which all are `negligible` is skipped. So many
+    panels are taken at a time as `chosen` has room for. Lanes are left for the caller to add up.
     """
     count, d, lanes = panels.shape
     k, width = means.shape
-    step = max(8, 2048 // d)  # These panels stay in the second-level cache.
-    for start in range(0, count, step):
-        some = range(start, min(start + step, count))
+    for start in range(0, count, len(chosen)):
         for c in range(k):
-            total = simd.full_like(panels, 0.0)
-            for p in some:
-                share = simd.load(shares, (p * k + c) * lanes) * simd.load(weights, p * lanes)
-                simd.store(shares, (p * k + c) * lanes, share)
-                total = total + share
+            total, floor, found = simd.full_like(panels, 0.0), simd.broadcast(negligible, c), 0
+            for p in range(start, min(start + len(chosen), count)):
+                share = simd.load(shares, (p * k + c) * lanes)
+                if simd.at_most(floor, share):
+                    share = share * simd.load(weights, p * lanes)
+                    simd.store(shares, (p * k + c) * lanes, share)
+                    total = total + share
+                    chosen[found] = p
+                    found += 1
+            some = chosen[:found]
             totals[c] += simd.total(total)
-            for j in range(0, d, 2):  # If `d` is odd, the last sums fall in the padding.
+            for j in range(
+                0, d if found else 0, 2
+            ):  # If `d` is odd, the last sums fall in the padding.
                 other, at = min(j + 1, d - 1), (c * width + j) * 2 * lanes
                 mean, next_mean = (
                     simd.broadcast(means, c * width + j),

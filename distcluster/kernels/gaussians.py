@@ -200,8 +200,10 @@ class _Working:
         self, panels: Array, shares: Array, weights: Array, *sums: Array
     ) -> None:
         totals, first, second = sums
-        lanes = aligned((*self.means.shape, 2, self.lanes), self.dtype)
-        densities.add_diagonal_moments(panels, shares, weights, self.means, lanes, totals)
+        (lanes := reused("lanes", (*self.means.shape, 2, self.lanes), self.dtype)).fill(0)
+        chosen = np.empty(max(16, 2048 // self.d), np.int64)  # These panels stay in the cache.
+        arguments = shares, weights, self.means, self.negligible, chosen
+        densities.add_diagonal_moments(panels, *arguments, lanes, totals)
         both = (lanes.reshape(-1, self.lanes) @ np.ones(self.lanes, self.dtype)).reshape(
             *first.shape, 2
         )

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,16 +18,6 @@ from distcluster.report.tally import Tally
 Summary = dict[str, Any]
 
 OBJECTIVES = {"inertia": "inertia_", "log_likelihood": "lower_bound_", "eigengap": "eigengap_"}
-
-
-@contextmanager
-def step(runtime: Runtime, name: str) -> Iterator[None]:
-    """Show and time work that is no stage, because nothing of it is kept for a resumed run."""
-    started = time.perf_counter()
-    runtime.progress.begin_stage(name)
-    yield
-    runtime.timings[name] = time.perf_counter() - started
-    runtime.progress.end_stage(name, runtime.timings[name])
 
 
 def timings(runtime: Runtime) -> dict[str, float]:
