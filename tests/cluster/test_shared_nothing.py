@@ -50,7 +50,9 @@ def test_the_command_gives_the_labels_of_threads(site, name, kind):
     run, source = new_folder(), stored_as(kind, site, name)
     done = call("distcluster", *JOBS[name].arguments(), source, "-o", run, "--scheduler", SCHEDULER)
     np.testing.assert_array_equal(zarr.open_group(run, mode="r")["labels"][:], on_threads(name))
-    np.testing.assert_array_equal(distcluster.load(run).labels_.compute(), on_threads(name))
+    model = distcluster.load(run)  # As in scikit-learn, a mixture has no `labels_`.
+    labels = model.predict(JOBS[name].data()) if name == "gmm" else model.labels_.compute()
+    np.testing.assert_array_equal(labels, on_threads(name))
     files = site.s3.cat(run, recursive=True, on_error="omit")
     assert not [path for path in files if "/work/" in path]
     logs = [log.read_bytes() for log in site.logs.iterdir() if not log.name.startswith("minio")]
