@@ -58,9 +58,12 @@ class Outcome:
         return peer.seconds / ours.seconds if ours and peer and self.qualifies(ours) else None
 
     def difference(self, entry: Entry, metric: Metric) -> float | None:
-        """Return how far a score is above that of `metric.versus`, on the seeds that both ran."""
-        other = next((e for e in self.finished if e.contender.name == metric.versus), None)
-        if other is None:
+        """Return how far a score is above that of `metric.versus`, on the seeds that both ran.
+
+        If that contender did not finish, ours sets the bar.
+        """
+        other = next((e for e in self.finished if e.contender.name == metric.versus), self.ours)
+        if other is None or metric.versus is None:
             return None
         seeds = min(len(entry.trials), len(other.trials))
         score, reference = entry.score(metric, seeds), other.score(metric, seeds)

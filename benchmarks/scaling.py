@@ -162,7 +162,7 @@ def traffic(name: str, case: Case, small: Path, large: Path) -> None:
         for count in (2, 4, 8, 16):
             client.cluster.scale(count)
             client.wait_for_workers(count)
-            workers = [psutil.Process(x.pid) for x in client.cluster.workers.values()]
+            workers = [psutil.Process(pid) for pid in client.run(os.getpid).values()]
             case.fit(small)
             counts.clear()
             case.fit(large)
