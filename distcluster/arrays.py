@@ -4,7 +4,6 @@ Throughout the package `n` counts all rows, `b` rows in a block, `d` features an
 """
 
 import math
-import threading
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,7 +16,6 @@ Block: TypeAlias = Any
 """Some rows of a matrix: an `Array` or a `Sparse`."""
 
 ALIGNMENT = 64
-_scratch = threading.local()
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, fill: float | None = 0.0) -> Array:
@@ -29,14 +27,3 @@ def aligned(shape: tuple[int, ...], dtype: Any, fill: float | None = 0.0) -> Arr
     if fill is not None:
         values.fill(fill)
     return values
-
-
-def reused(name: str, shape: tuple[int, ...], dtype: Any) -> Array:
-    """This thread's scratch array of that name, with whatever its last user left in it.
-
-    Dask's workers have malloc return large arrays to the system, so fresh ones cost page faults.
-    """
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if len(raw := getattr(_scratch, name, ())) < size:
-        setattr(_scratch, name, raw := aligned((size,), np.uint8, None))
-    return np.frombuffer(raw, dtype, math.prod(shape)).reshape(shape)

@@ -17,7 +17,7 @@ import dask
 from distcluster import __version__
 from distcluster.engine import worker
 from distcluster.engine.job import Forest, Job, share_out
-from distcluster.engine.memory import Pool, release
+from distcluster.engine.memory import Pool
 from distcluster.storage.rows import Rows
 from distcluster.storage.store import Store
 
@@ -83,7 +83,7 @@ class Cluster:
     def close(self, pool: Pool) -> None:
         if self.client.status == "running":
             with contextlib.suppress(OSError):
-                self.client.run(release, pool.token, on_error="ignore")
+                self.client.run(worker.finish, pool, on_error="ignore")
 
     def _workers(self) -> dict[str, int]:
         """Return each worker's threads, once there is a worker."""

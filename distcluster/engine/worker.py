@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import ctypes
 import functools
+import os
 import pickle
+import platform
 import socket
 import threading
 from dataclasses import dataclass, field
@@ -17,6 +20,7 @@ from distcluster.storage.outage import OutageError
 from distcluster.storage.record import fingerprint
 from distcluster.storage.store import Store
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 SAME_VERSION = "Install the same version of distcluster on the client, scheduler and workers."
 SHARED_STORE = (
     "Set work_dir (for the command, -o) to a folder or an s3:// URL that the client and all "
@@ -125,9 +129,29 @@ def hand_out(order: Order) -> Order:
     return order
 
 
+def finish(pool: Pool) -> None:
+    """Drop what was kept for a run, and leave the worker as it was."""
+    release(pool.token)
+    if _served.pool == pool:
+        _served.pool = None
+        _recycle_memory(False)
+
+
+def _recycle_memory(on: bool) -> None:
+    """Let glibc keep a freed block for the next kernel, as it does in any other process.
+
+    Dask's nanny has it return any over 128 kB at once, and page faults can halve a pass's speed.
+    """
+    if (given := os.environ.get("MALLOC_TRIM_THRESHOLD_")) and platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 2**25 if on else 2**17)
+        mallopt(M_TRIM_THRESHOLD, 2**26 if on else int(given))
+
+
 def _serve(order: Order) -> None:
     """Keep the caches of one run only: a client that was killed never asks for their release."""
     if _served.pool != order.pool:
+        _recycle_memory(True)
         if _served.pool:
             release(_served.pool.token)
         _served.pool, _served.cached = order.pool, frozenset()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
-from distcluster.arrays import Array, Block, aligned, reused
+from distcluster.arrays import Array, Block, aligned
 from distcluster.kernels import densities
 from distcluster.kernels.densities import BATCH, OUTPUTS
 from distcluster.kernels.frame import dense, padded
@@ -162,12 +162,12 @@ class _Working:
         for start in range(0, block.shape[0], step):
             X = frozen(dense(block[start : start + step]))
             shape = -(-len(X) // self.lanes) * self.lanes, self.means.shape[1]
-            (rows := reused("rows", shape, self.dtype)).fill(0)
+            rows = aligned(shape, self.dtype)
             densities.standardize(X, self.origin, self.scales, rows)
             yield slice(start, start + len(X)), rows
 
     def panels(self, rows: Array) -> Array:
-        panels = reused("panels", (len(rows) // self.lanes, self.d, self.lanes), self.dtype)
+        panels = aligned((len(rows) // self.lanes, self.d, self.lanes), self.dtype, None)
         whitened = rows if self.whitening is None else rows[:, : self.d] @ self.whitening
         pack(frozen(whitened), self.d, panels)
         return panels
@@ -186,7 +186,7 @@ class _Working:
 
     def expect(self, panels: Array, size: int) -> tuple[Array, Array]:
         """Return responsibilities as panels (t / L, k, L), and log densities (size,)."""
-        shares = reused("shares", (len(panels), len(self.means), self.lanes), self.dtype)
+        shares = aligned((len(panels), len(self.means), self.lanes), self.dtype, None)
         if self.factors.ndim == 3:
             densities.diagonal_squares(panels, self.factors, shares)
         else:
@@ -200,7 +200,7 @@ class _Working:
         self, panels: Array, shares: Array, weights: Array, *sums: Array
     ) -> None:
         totals, first, second = sums
-        (lanes := reused("lanes", (*self.means.shape, 2, self.lanes), self.dtype)).fill(0)
+        lanes = aligned((*self.means.shape, 2, self.lanes), self.dtype)
         chosen = np.empty(max(16, 2048 // self.d), np.int64)  # These panels stay in the cache.
         arguments = shares, weights, self.means, self.negligible, chosen
         densities.add_diagonal_moments(panels, *arguments, lanes, totals)
