@@ -33,7 +33,7 @@ from distcluster import GaussianMixture, KMeans, SpectralClustering
 from distcluster.engine.cluster import Cluster
 from distcluster.storage.stage import Stage
 
-KILLS = 3
+KILLS, REPEATS = 3, 2
 LONG_RUN = 30  # Iterations.
 
 
@@ -89,7 +89,8 @@ def local_cluster(workers: int) -> Client:
 def speed(name: str, case: Case, small: Path, large: Path) -> None:
     def timed() -> float:
         case.fit(small)  # Loads the kernels.
-        return case.fit(large)
+        # The first large fit in a process also pays for memory that it has never touched.
+        return min(case.fit(large) for _ in range(REPEATS))
 
     with dask.config.set(num_workers=2):
         threads = timed()
@@ -98,7 +99,7 @@ def speed(name: str, case: Case, small: Path, large: Path) -> None:
             client.cluster.scale(1)
             while len(client.nthreads()) > 1:
                 time.sleep(0.05)
-            one = case.fit(large)
+            one = timed()
     print(
         f"{name}: 2 threads {threads:.1f} s, 1 worker {one:.1f} s, 2 workers {two:.1f} s; "
         f"speed-up {one / two:.2f}, against threads {two / threads:.2f}"
