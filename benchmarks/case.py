@@ -80,6 +80,8 @@ class Contender:
     """What to run on the tiny problem first. By default, `prepare`."""
     per: Callable[[Problem, Any], float] | None = None
     """What to divide the time by, such as the passes that were made."""
+    one_process: bool = True
+    """If not, this process's memory would mislead, and none is reported."""
 
 
 @dataclass(frozen=True)

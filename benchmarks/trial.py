@@ -61,7 +61,7 @@ def _measure(case: Case, contender: Contender, problem: Problem) -> Trial:
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-    peak = machine.peak_memory()
+    peak = machine.peak_memory() if contender.one_process else None
 
     seconds = median(times) / (contender.per(problem, result) if contender.per else 1)
     scores = {metric.name: metric.score(problem, result) for metric in case.metrics}

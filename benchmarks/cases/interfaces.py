@@ -71,7 +71,8 @@ def on_cluster(contender: Contender) -> Contender:
         noise = np.random.default_rng(0).standard_normal(rows.shape, np.float32)
         return prepare(replace(problem, X=rows + noise))
 
-    return replace(contender, prepare=prepare, warm_ups=(*(contender.warm_ups or ()), warm_up))
+    warm_ups = *(contender.warm_ups or ()), warm_up
+    return replace(contender, prepare=prepare, warm_ups=warm_ups, one_process=False)
 
 
 @cache
@@ -102,6 +103,10 @@ def from_s3(contender: Contender) -> Contender:
     return replace(contender, prepare=prepare)
 
 
+def our_command(prepare: Callable[[Problem], Callable[[], Any]]) -> Contender:
+    return Contender("distcluster", prepare, "ours", one_process=False)
+
+
 def command(method: str, *flags: str, compiling: bool = False) -> Contender:
     """The whole process, which ends with the labels in a file."""
 
@@ -113,7 +118,7 @@ def command(method: str, *flags: str, compiling: bool = False) -> Contender:
         load = partial(resolve_name("distcluster:load"), run)
         return lambda: python(*line.split(), *flags, cwd=problem.work_dir, **cache) or load
 
-    return Contender("distcluster", prepare, "ours", warm_ups=() if compiling else None)
+    return replace(our_command(prepare), warm_ups=() if compiling else None)
 
 
 def script(method: str) -> Contender:
@@ -126,7 +131,7 @@ def script(method: str) -> Contender:
         return lambda: python("-c", SCRIPT, *arguments, cwd=folder) or load
 
     name = f"{SKLEARN}-lobpcg" if method == "spectral" else SKLEARN
-    return Contender(name, prepare)
+    return Contender(name, prepare, one_process=False)
 
 
 def python(*arguments: Any, cwd: Path, **variables: str) -> None:
@@ -180,7 +185,7 @@ CASES = [
     ),
     *(Case(f"command/{x},first", SMALL, [slow(command(x, compiling=True))]) for x in METRICS),
     Case("command/kmeans,workers", file("parquet"), [command("kmeans", "--workers", "2")]),
-    Case("command/predict", file("parquet"), [Contender("distcluster", predict, "ours")]),
-    Case("command/report,1000 rows", SMALL, [Contender("distcluster", report, "ours")]),
-    Case("command/report", file("parquet"), [Contender("distcluster", report, "ours")]),
+    Case("command/predict", file("parquet"), [our_command(predict)]),
+    Case("command/report,1000 rows", SMALL, [our_command(report)]),
+    Case("command/report", file("parquet"), [our_command(report)]),
 ]

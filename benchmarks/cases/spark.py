@@ -94,7 +94,7 @@ def power_iteration(problem: Problem) -> Callable[[], Any]:
 
 
 def spark(prepare: Callable[[Problem], Callable[[], Any]]) -> Contender:
-    return Contender("spark", prepare, needs=("pyspark",), slow=True)
+    return Contender("spark", prepare, needs=("pyspark",), slow=True, one_process=False)
 
 
 CASES = [
