@@ -110,7 +110,8 @@ def _merge(runtime: Runtime, sample: Data, solution: Solution, k: int) -> tuple[
 
     Also returns the centre that each of the solution's has become part of.
     """
-    points, heirs = solution.points.copy(), np.arange(len(solution.points), dtype=np.int32)
+    points = solution.points.copy()
+    heirs: Array = np.arange(len(points), dtype=np.int32)
     weights = np.maximum(solution.weights, 1e-12 * solution.weights.max())
     lists = None
     if k >= MANY_CENTERS:
@@ -119,7 +120,7 @@ def _merge(runtime: Runtime, sample: Data, solution: Solution, k: int) -> tuple[
     while (excess := len(points) - k) > 0:
         partners, costs = _partners(points, weights, lists)
         free, kept = np.ones((2, len(points)), bool)
-        target = np.arange(len(points))
+        target: Array = np.arange(len(points))
         for cheap in np.argsort(costs, kind="stable")[:excess]:
             a, b = sorted((cheap, partners[cheap]))
             if free[a] and free[b]:
