@@ -204,7 +204,7 @@ class EdgeFile(Generated):
         return self._problem(str(folder / "edges.parquet"), folder, on_disk=True)
 
 
-class SparseGraph(Generated):
+class SparseGraph(SparsePoints):
     """A SciPy sparse matrix in memory. `rows` counts nodes."""
 
     recipe: PlantedPartition
@@ -217,9 +217,4 @@ class SparseGraph(Generated):
 
         np.save(folder / "y.npy", self.recipe.labels(rows).astype(np.int16))
         matrix = adjacency(*np.hstack(list(self.recipe.edges(rows))), rows)
-        sp.save_npz(folder / "W.npz", matrix, compressed=False)
-
-    def open(self, folder: Path) -> Problem:
-        import scipy.sparse as sp
-
-        return self._problem(sp.load_npz(folder / "W.npz"), folder)
+        sp.save_npz(folder / "X.npz", matrix, compressed=False)

@@ -44,7 +44,7 @@ class Lloyd:
     def expect(self, memo: Memo, block: Block, weights: Array | None) -> Tally:
         return self.assign(memo, block, weights)[1]
 
-    def assign(self, memo: Memo, block: Block, weights: Array | None) -> tuple[Array, Tally]:
+    def assign(self, memo: Memo, block: Block, weights: Array | None = None) -> tuple[Array, Tally]:
         tally, bounds = self.centers.tally(block, weights, memo.take())
         memo.keep(bounds, bounds.nbytes)
         return bounds.labels, tally
@@ -120,7 +120,7 @@ def label(
     labels = runtime.allocate(data.rows.grid, (), np.int32, name)
     tally = runtime.run(
         "labels",
-        partial(_label, run.model),
+        run.model.assign,
         run.memo,
         *data.inputs,
         into=[labels],
@@ -128,9 +128,3 @@ def label(
         task_bytes=run.model.task_bytes,
     )
     return labels, tally
-
-
-def _label(
-    model: Lloyd, memo: Memo, block: Block, weights: Array | None = None
-) -> tuple[Array, Tally]:
-    return model.assign(memo, block, weights)

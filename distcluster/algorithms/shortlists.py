@@ -27,7 +27,7 @@ class Shortlisted(Lloyd):
     lists: Rows = field(kw_only=True)
     """(n, c) the centres that each row may take."""
 
-    def assign(self, memo: Memo, block: Array, weights: Array | None) -> tuple[Array, Tally]:
+    def assign(self, memo: Memo, block: Array, weights: Array | None = None) -> tuple[Array, Tally]:
         assert memo.place
         return self.centers.tally_among(block, weights, self.lists.block(memo.place))
 

@@ -200,9 +200,8 @@ def add_diagonal_moments(
                     found += 1
             some = chosen[:found]
             totals[c] += simd.total(total)
-            for j in range(
-                0, d if found else 0, 2
-            ):  # If `d` is odd, the last sums fall in the padding.
+            # If `d` is odd, the last sums fall in the padding.
+            for j in range(0, d if found else 0, 2):
                 other, at = min(j + 1, d - 1), (c * width + j) * 2 * lanes
                 mean, next_mean = (
                     simd.broadcast(means, c * width + j),

@@ -54,7 +54,7 @@ def test_the_command_gives_the_labels_of_threads(site, name, kind):
     labels = model.predict(JOBS[name].data()) if name == "gmm" else model.labels_.compute()
     np.testing.assert_array_equal(labels, on_threads(name))
     files = site.s3.cat(run, recursive=True, on_error="omit")
-    assert not [path for path in files if "/work/" in path]
+    assert not [path for path in files if "work" in path.split("/")]  # The run's own folder.
     logs = [log.read_bytes() for log in site.logs.iterdir() if not log.name.startswith("minio")]
     for text in (*files.values(), *logs, done.stdout.encode(), done.stderr.encode()):
         assert SECRET.encode() not in text
