@@ -44,8 +44,23 @@ def test_hundreds_of_centres_for_a_few_distinct_rows_stop_and_say_why():
         assert KMeans(400, random_state=0).fit(np.tile(np.eye(5), (1000, 1))).inertia_ == 0
 
 
-def test_regrouped_centres_and_joined_blocks_keep_lloyd_exact(blobs, monkeypatch):
-    monkeypatch.setattr(centers, "MANY", 64)
+@pytest.mark.parametrize(("k", "seed"), [(2048, 0), (2100, 1), (2500, 2)])
+def test_bounds_miss_no_centre_however_far_a_few_jump(k, seed):
+    rng = np.random.default_rng(seed)
+    points = rng.standard_normal((k, 48))
+    X = points[rng.integers(k, size=500)] + rng.standard_normal((500, 48)) * rng.random((500, 1))
+    current, bounds = centers.Centers(points), None
+    for jumping in (0, 5, 100, 0, 600, 30, 30):
+        points = points + 0.01 * rng.standard_normal(points.shape)
+        near = X[rng.integers(len(X), size=jumping)] + 0.4 * rng.standard_normal((jumping, 48))
+        points[rng.choice(k, jumping, replace=False)] = near
+        current = centers.Centers(points, current)
+        bounds = current.tally(X, None, bounds)[1]
+        assert_array_equal(bounds.labels, cdist(X, points, "sqeuclidean").argmin(axis=1))
+    assert bounds.drift.any()  # Or the bounds were never used.
+
+
+def test_joined_blocks_keep_lloyd_exact(blobs, monkeypatch):
     monkeypatch.setattr(kmeans, "ROWS_PER_SUM", 1000)
     monkeypatch.setattr(kmeans, "BLOCKS_TO_SHARE", 2)
     X, _ = blobs(20_000, 50, 100, apart=4)

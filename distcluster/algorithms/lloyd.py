@@ -70,7 +70,7 @@ class Lloyd:
             or moves.sum() <= self.least_shift
             or weights @ moves < self.least_gain * inertia
         )
-        model = replace(self, centers=self.centers.moved_to(points), checksum=checksum)
+        model = replace(self, centers=Centers(points, self.centers), checksum=checksum)
         return Step(model, inertia, bool(converged) and not moved, bool(moved))
 
     def state(self) -> dict[str, Any]:

@@ -13,13 +13,13 @@ import xxhash
 from distcluster.arrays import Array, Block, aligned
 from distcluster.kernels import narrow, wide
 from distcluster.kernels.assign import assign_among, assign_dense, assign_sparse
-from distcluster.kernels.exact import WIDE
+from distcluster.kernels.exact import HUGE, SLACK, WIDE
 from distcluster.kernels.frame import Frame, padded, squared_lengths
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import LANES
 
 WIDE_COLUMNS, WIDE_VALUES = 48, 2048  # From here on, the products outweigh the work on each row.
-MANY, REGROUPED_AT = 2048, (3, 12)
+MANY, ONE_FAST_IN = 2048, 10
 
 _UNWEIGHTED = frozen(np.empty(0))
 _NO_SUMS = np.empty((0, 2))
@@ -63,31 +63,27 @@ class Bounds:
         return self.labels.nbytes + self.squares.nbytes + self.lower.nbytes
 
 
+class Step(NamedTuple):
+    """How far centres have come, which is how much their groups' bounds wear out.
+
+    Among many centres each group has a few fast ones. Those are left out, and measured instead.
+    """
+
+    lengths: Array  # (16,) the longest move in each group
+    fast: tuple[Centers, Array] | None = None  # With their labels (16, f).
+
+
 class Centers:
     """Points (k, d) in float64. Those `like` earlier ones keep their layout, and so its bounds."""
 
     def __init__(self, points: Array, like: Centers | None = None) -> None:
         self.points = np.asarray(points, np.float64)
         self._layout: tuple[Frame, Array] | None = like._layout if like else None
-        self._steps: dict[int, tuple[Centers, Array | None]] = {}
-        self._age = 0
-
-    def moved_to(self, points: Array) -> Centers:
-        """The centres of the next iteration.
-
-        A group's bound wears out as fast as its fastest centre moves. With very many centres each
-        group has a fast one, so now and then they are regrouped by speed, for one pass unbounded.
-        """
-        moved = Centers(points, self)
-        moved._age = self._age + 1
-        if moved._age in REGROUPED_AT and len(points) >= MANY and not _is_narrow(points):
-            order = np.argsort(squared_lengths(points - self.points), kind="stable")
-            moved._layout = Frame.around(points), order
-        return moved
+        self._steps: dict[int, tuple[Centers, Step | None]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # The layout is settled before it travels, so that a worker's bounds serve the next centres.
-        return {"points": self.points, "_layout": self.layout(), "_steps": {}, "_age": 0}
+        return {"points": self.points, "_layout": self.layout(), "_steps": {}}
 
     def layout(self) -> tuple[Frame, Array]:
         """The frame of the search, and the order of the centres in it."""
@@ -112,8 +108,12 @@ class Centers:
         """Assign rows (b, d) with weights (b,). The `hint` from an earlier call is used up."""
         (k, d), b, sparse = self.points.shape, block.shape[0], sp.issparse(block)
         step = self._step_from(hint.centers) if hint and hint.centers else None
-        if hint and step is not None:
-            hint.drift = np.nextafter(np.stack([hint.drift[0] + step, step]), np.float32(np.inf))
+        if hint and step:
+            drift = np.stack([hint.drift[0] + step.lengths, step.lengths])
+            hint.drift = np.nextafter(drift, np.float32(np.inf))
+            if step.fast:
+                centers, labels = step.fast
+                centers._lower_bounds(block, hint, labels)
         else:
             hint = Bounds.empty(b)
             hint.lower = np.zeros(0 if sparse else b * self._search.groups + LANES, np.float32)
@@ -153,6 +153,19 @@ class Centers:
                 frozen(block), weights, *search, *results, state.lower, state.drift, shifts, totals
             )
 
+    def _lower_bounds(self, block: Array, bounds: Bounds, labels: Array) -> None:
+        """Make each group's bounds hold for these centres too, whose `labels` are (16, f)."""
+        b, found = len(block), Bounds.empty(len(block))
+        found.lower, found.drift = np.zeros((b + 1) * LANES, np.float32), bounds.drift
+        self._assign(block, _UNWEIGHTED, found, False, _NO_SUMS, _NO_SUMS)
+        new, old = (x.lower[:-LANES].reshape(b, -1) for x in (found, bounds))
+        # A search leaves the nearest out of its bounds, which is right only if it is the row's own.
+        rows = np.flatnonzero(labels.take(found.labels) != bounds.labels)
+        groups = found.labels[rows] // labels.shape[1]
+        distances = np.sqrt(found.squares[rows]) * self._search.scale
+        new[rows, groups] = np.minimum(distances + bounds.drift[0, groups], HUGE) * SLACK
+        np.minimum(old, new[:, : old.shape[1]], out=old)
+
     @cached_property
     def _bare(self) -> Centers:
         """These centres without their caches, which would chain all iterations together."""
@@ -167,7 +180,7 @@ class Centers:
 
     @cached_property
     def _in_float32(self) -> tuple[Array, tuple[Array, float], Array]:
-        frame = Frame.around(self.points)
+        frame = Frame.around(self.points)  # `layout` would also sort them, which is slow.
         rounded = padded(frame.to_float32(self.points), LANES, np.float32)
         return padded(self.points), (padded(frame.origin), frame.scale), rounded
 
@@ -177,20 +190,25 @@ class Centers:
         norms[: len(self.points)] = np.einsum("ij,ij->i", self.points, self.points)
         return padded(self.points.T), norms
 
-    def _step_from(self, earlier: Centers) -> Array | None:
-        """How far each group's fastest centre has come, if the layout is still the same."""
+    def _step_from(self, earlier: Centers) -> Step | None:
+        """None if the layout has changed."""
         if id(earlier) not in self._steps:  # Most blocks ask about the same earlier centres.
-            search, step = self._search, None
-            assert earlier._layout
-            frame, order = earlier._layout
-            if frame.scale == search.scale and np.array_equal(order, search.center_at):
-                gaps, step = self.points - earlier.points, np.zeros(LANES, np.float32)
-                moves = np.sqrt(np.einsum("ij,ij->i", gaps, gaps))[order] * search.scale
-                step[: search.groups] = np.maximum.reduceat(
-                    moves, np.arange(search.groups) * search.span
-                )
-            self._steps[id(earlier)] = earlier, step
+            search, (frame, order) = self._search, earlier.layout()
+            same = frame.scale == search.scale and np.array_equal(order, search.center_at)
+            self._steps[id(earlier)] = earlier, self._step(earlier.points) if same else None
         return self._steps[id(earlier)][1]
+
+    def _step(self, earlier: Array) -> Step:
+        (frame, order), span = self.layout(), self._search.span
+        moves = np.sqrt(squared_lengths(self.points - earlier)) * frame.scale
+        groups = np.resize(order, (LANES, span))  # The last may be short, or missing.
+        if len(order) < MANY or _is_narrow(self.points):
+            return Step(moves[groups].max(axis=1).astype(np.float32))
+        ranked = np.take_along_axis(groups, np.argsort(-moves[groups], kind="stable"), axis=1)
+        fast = ranked[:, : LANES * max(1, span // (LANES * ONE_FAST_IN))]
+        centers = Centers(self.points[fast.ravel()])
+        centers._layout = frame, np.arange(fast.size)
+        return Step(moves[ranked[:, fast.shape[1]]].astype(np.float32), (centers, fast))
 
 
 def _is_narrow(points: Array) -> bool:

@@ -202,7 +202,13 @@ class JoinedRows(Rows):
         self.grid = Grid(source.grid.n, count * source.grid.step)
 
     def read(self, start: int, stop: int) -> Block:
+        if isinstance(self.source, MemoryRows):
+            return self.source.read(start, stop)
         return stack([self.source.read(*ends) for ends in self.source.grid.cut(start, stop)])
+
+    def expect(self, span: Span) -> None:
+        for part in self.source.grid.covering(span.start, span.stop):
+            self.source.expect(part)
 
 
 def slice_rows(block: Block, start: int, stop: int) -> Block:
