@@ -1,4 +1,5 @@
 import operator
+import threading
 import tracemalloc
 
 import dask
@@ -8,6 +9,7 @@ import zarr
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from distcluster import GaussianMixture, KMeans, SpectralClustering
+from distcluster.engine import runtime as runtime_module
 from distcluster.engine.memory import CachedRows, Memo, Pool
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import Grid, MemoryRows
@@ -83,3 +85,17 @@ def test_cached_rows_leave_room_for_hints():
     hint = Memo(pool).block(rows.grid.span(0))
     hint.keep("bounds", 300_000)
     assert hint.take() == "bounds"
+
+
+@pytest.mark.parametrize(("limit", "threads"), [(None, 2), ("1.3GB", 1)])
+def test_large_tasks_leave_a_thread_idle_only_under_a_given_limit(monkeypatch, limit, threads):
+    monkeypatch.setattr(runtime_module, "machine_memory", lambda: 16 * 10**9)
+    together = threading.Barrier(threads, timeout=30)
+
+    def kernel(_):
+        together.wait()
+        return {threading.get_ident()}
+
+    with dask.config.set(num_workers=2), Runtime(memory_limit=limit) as runtime:
+        used = runtime.run("test", kernel, Grid(2, 1), merge=operator.or_, task_bytes=400e6)
+    assert len(used) == threads

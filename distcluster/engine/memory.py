@@ -8,7 +8,7 @@ import threading
 import uuid
 import weakref
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -42,26 +42,30 @@ class Budget:
     """Work that cannot be done within this is refused."""
     target: int
     """What to stay within when there is a choice."""
+    most: int
+    """How far to go beyond that, rather than leave threads idle."""
 
     @classmethod
     def of(cls, memory_limit: int | str | None, available: int, threads: int) -> Budget:
         if memory_limit is None:
             # More than this buys little: the page cache holds whatever is left in the store.
-            return cls(
-                available, min(available // 2, LIBRARIES + DEFAULT_PER_THREAD * max(threads, 2))
-            )
+            enough = LIBRARIES + DEFAULT_PER_THREAD * max(threads, 2)
+            return cls(available, min(available // 2, enough), available // 2)
         try:
             limit = parse_bytes(memory_limit)
         except ValueError:
             limit = 0
         if limit < SMALLEST_LIMIT:
             raise ValueError(f"memory_limit must be a size such as '2GB', not {memory_limit!r}.")
-        return cls(limit, limit)
+        return cls(limit, limit, limit)
 
     @property
     def half(self) -> int:
         """Half of the working memory is for running tasks, and half for what is kept."""
         return int(max(self.target - LIBRARIES, self.target / 4)) // 2
+
+    def stretched(self) -> Budget:
+        return replace(self, target=self.most)
 
     def require(self, needed: float, what: str, advice: str) -> None:
         if needed > self.limit:

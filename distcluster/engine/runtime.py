@@ -100,8 +100,7 @@ class Runtime:
     def allow_more_memory(self) -> None:
         """Use up to half of the machine by default, as suits an input that is itself in memory."""
         if not self.cluster:
-            target = max(self.budget.target, self.budget.limit // 2)
-            self.budget = dataclasses.replace(self.budget, target=target)
+            self.budget = self.budget.stretched()
             self.pool = dataclasses.replace(self.pool, size=self.budget.half)
 
     def on_client(self) -> Runtime:
@@ -136,7 +135,7 @@ class Runtime:
         dense = [x for x in (*inputs, *into) if isinstance(x, Rows) and not x.sparse]
         copied = [x for x in dense if not isinstance(x, MemoryRows) or x in into]
         task_bytes += TASK_BYTES + sum(x.nbytes for x in copied) / len(grid)
-        at_once = max(1, int(self.budget.half // task_bytes))
+        at_once = max(1, int(self.budget.stretched().half // task_bytes))
         self.passes.update(map(id, inputs))
         self.progress.begin_pass(name, len(grid))
         # A worker would fill only its own copy of an output that is in memory.
