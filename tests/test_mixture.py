@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score as ari
 
 from distcluster import GaussianMixture
+from distcluster.algorithms import mixture_search
 
 PARAMETERS = ["weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"]
 
@@ -202,3 +203,53 @@ def test_samples_follow_the_fitted_mixture(blobs, kind):
     for j, covariance in enumerate(matrices(model)):
         assert_allclose(drawn[labels == j].mean(axis=0), model.means_[j], atol=0.06)
         assert_allclose(np.cov(drawn[labels == j].T), covariance, atol=0.15)
+
+
+def bar_and_pair(n, seed):
+    """A long bar, on which k-means spends two of three centres, and two small round clusters."""
+    rng, shares = np.random.default_rng(seed), [0.9, 0.05, 0.05]
+    y = rng.choice(3, n, p=shares)
+    means = np.array([[0, 0, 0], [0, 30, 4], [0, 30, -4]])
+    spreads = np.array([[6, 2, 2], [1, 1, 1], [1, 1, 1]])
+    X = means[y] + spreads[y] * rng.standard_normal((n, 3))
+    parts = zip(shares, means, spreads, strict=True)
+    logs = [np.log(w) + multivariate_normal(m, s**2).logpdf(X) for w, m, s in parts]
+    return X, y, logsumexp(logs, axis=0).mean()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("unit", [1, 1e-6])
+def test_many_rows_reach_the_true_mixture_in_few_passes(seed, unit):
+    X, y, truth = bar_and_pair(100_000, seed)
+    model = GaussianMixture(3, random_state=seed).fit(np.float32(X * unit))
+    assert model.lower_bound_ + 3 * np.log(unit) > truth - 1e-3
+    assert ari(y, model.predict(X * unit)) > 0.98
+    assert model.n_iter_ <= 4
+
+
+def test_a_start_from_a_sample_keeps_a_rare_cluster_and_resumes(blobs, kind, tmp_path):
+    X, y = blobs(70_000)
+    X[:30], y[:30] = X[:30] + 1e4, 3
+    X = sp.csr_array(X * [1, 1, 1, 20])
+    model = GaussianMixture(4, covariance_type=kind, n_init=2, random_state=0, work_dir=tmp_path)
+    first, means = model.fit_predict(X), model.means_
+    assert_array_equal(first == first[0], y == 3)
+    assert_array_equal(model.fit(X).means_, means)
+    assert model.n_passes_ == 1
+
+
+def test_a_merges_loss_is_the_likelihood_of_the_merged_mixture_less_the_whole(blobs):
+    X, weights = blobs(700, apart=3)[0], np.linspace(0, 2, 700)
+    model, partners = GaussianMixture(4, random_state=0).fit(X), np.array([2, 0, 3, 1])
+    joined = mixture_search._joined(model._gaussians, partners)
+    losses = mixture_search._losses(model._gaussians, joined, partners, X, weights)
+    joint = log_joint(model, X)
+    for one, pair in enumerate(zip(range(4), partners, strict=True)):
+        w, means, covariances = (x[list(pair)] for x in model._gaussians.state().values())
+        mean = w @ means / w.sum()
+        second = np.tensordot(w / w.sum(), covariances + means[:, None] * means[..., None], 1)
+        merged = np.log(w.sum()) + multivariate_normal(mean, second - np.outer(mean, mean)).logpdf(
+            X
+        )
+        after = logsumexp(np.column_stack([np.delete(joint, pair, axis=1), merged]), axis=1)
+        assert losses[one] == pytest.approx(weights @ (logsumexp(joint, axis=1) - after))

@@ -12,7 +12,7 @@ from distcluster.algorithms.coreset import draw_distinct, weights_of
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.embedding import CLEAR_GAP, gap_after
 from distcluster.algorithms.kmeans import sample_for
-from distcluster.algorithms.mixture import EM, Family, from_centers, in_units, start_units
+from distcluster.algorithms.mixture import EM, Family, from_centers, in_units, views
 from distcluster.algorithms.search import ladder
 from distcluster.algorithms.survey import Survey
 from distcluster.arrays import Array
@@ -119,7 +119,7 @@ def by_bic(
         sample = sample_for(runtime, data, seen.columns.weight, most, seed)
         local = runtime.on_client()
         n, starts = sample.rows.shape[0], []
-        for units in [None] if (spreads := start_units(family, seen)) is None else [None, spreads]:
+        for units in views(family, seen):
             solutions = ladder(runtime, in_units(sample, units), most, 1, False, seed)
             starts += from_centers(
                 local, sample, family, seen, [x.points for x in solutions], units
@@ -141,6 +141,6 @@ def by_bic(
         margin = np.delete(scores, best).min(initial=np.inf) - scores[best]
         clear = bool(margin >= CLEAR_BIC and best + 1 < most)
         choice = Choice("BIC", np.arange(1, most + 1), scores, False, best + 1, clear)
-        return Chosen(vars(choice), model.state()["gaussians"])
+        return Chosen(vars(choice), model.gaussians.state())
 
     return runtime.stage("choosing k", (most, vars(family), seed), Chosen, build)

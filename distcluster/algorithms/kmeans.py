@@ -48,10 +48,13 @@ def in_long_blocks(data: Data, k: int) -> Data:
     return data._replace(rows=JoinedRows(rows, joined)) if joined > 1 else data
 
 
+def sample_size(rows: Rows, k: int, least: int = LEAST_SAMPLE) -> int:
+    return affordable(rows, max(least, ROWS_PER_CENTER * k), FEWEST_PER_CENTER * k)
+
+
 def sample_for(runtime: Runtime, data: Data, total: float, k: int, seed: int) -> Data:
     """A coreset that is large enough to search for `k` centres on."""
-    size = affordable(data.rows, max(LEAST_SAMPLE, ROWS_PER_CENTER * k), FEWEST_PER_CENTER * k)
-    return coreset(runtime, data, total, size, k, seed)
+    return coreset(runtime, data, total, sample_size(data.rows, k), k, seed)
 
 
 def seeds(

@@ -151,9 +151,7 @@ class EM:
         return Step(replace(self, gaussians=gaussians, previous=objective), objective, converged)
 
     def state(self) -> dict[str, Any]:
-        model = self.gaussians
-        parts = {"weights": model.weights, "means": model.means, "covariances": model.covariances}
-        return {"gaussians": parts, "previous": self.previous}
+        return {"gaussians": self.gaussians.state(), "previous": self.previous}
 
     def restored(self, state: dict[str, Any]) -> EM:
         return replace(self, gaussians=Gaussians(**state["gaussians"]), previous=state["previous"])
@@ -168,13 +166,17 @@ class Mixture:
     converged: bool
 
 
-def start_units(family: Family, seen: Survey) -> Array | None:
-    """The columns' spreads, if they differ so much that k-means would see only the widest."""
+def views(family: Family, seen: Survey) -> list[Array | None]:
+    """The units in which to look for a start: the columns' own, and perhaps their spreads.
+
+    If those differ so much that k-means would see only the widest, the columns may be in different
+    units, or not, so both are tried.
+    """
     spreads = np.sqrt(seen.columns.variance)
     varying = spreads[spreads > 0]
     if family.kind == "spherical" or not len(varying) or varying.max() < UNEVEN * varying.min():
-        return None
-    return np.where(spreads > 0, spreads, 1.0)
+        return [None]
+    return [None, np.where(spreads > 0, spreads, 1.0)]
 
 
 def in_units(data: Data, units: Array | None) -> Data:
@@ -225,7 +227,7 @@ def mixture(runtime: Runtime, data: Data, starts: Sequence[EM], max_iter: int) -
         # Runs that differ by less than they were solved to are equals, of which the first is kept.
         enough = max(run.history[-1] for run in runs) - max(starts[0].tol, 1e-6) if max_iter else 0
         best = next(run for run in runs if not max_iter or run.history[-1] >= enough)
-        parameters = best.model.state()["gaussians"]
+        parameters = best.model.gaussians.state()
         return Mixture(**parameters, history=list(best.history), converged=best.converged)
 
     settings = [(start.state(), vars(start.family), start.tol) for start in starts]

@@ -119,19 +119,27 @@ def _merge(runtime: Runtime, sample: Data, solution: Solution, k: int) -> tuple[
         lists = shortlists(runtime, rows, points, PARTNERS).whole()
     while (excess := len(points) - k) > 0:
         partners, costs = _partners(points, weights, lists)
-        free, kept = np.ones((2, len(points)), bool)
+        pairs = cheapest_pairs(partners, costs, excess)
+        a, b = np.sort([pairs, partners[pairs]], axis=0)
+        weights[a] += weights[b]
+        points[a] += (weights[b] / weights[a])[:, None] * (points[b] - points[a])
+        kept = np.ones(len(points), bool)
         target: Array = np.arange(len(points))
-        for cheap in np.argsort(costs, kind="stable")[:excess]:
-            a, b = sorted((cheap, partners[cheap]))
-            if free[a] and free[b]:
-                weights[a] += weights[b]
-                points[a] += weights[b] / weights[a] * (points[b] - points[a])
-                free[a] = free[b] = kept[b] = False
-                target[b] = a
+        kept[b], target[b] = False, a
         target = (np.cumsum(kept, dtype=np.int32) - 1)[target]
         points, weights, heirs = points[kept], weights[kept], target[heirs]
         lists = None if lists is None else target[lists[kept]]
     return points, heirs
+
+
+def cheapest_pairs(partners: Array, costs: Array, most: int) -> Array:
+    """Of the `most` that are cheapest to merge with their partners, those that do not clash."""
+    free, chosen = np.ones(len(partners), bool), []
+    for one in np.argsort(costs, kind="stable")[:most]:
+        if free[one] and free[partners[one]]:
+            free[one] = free[partners[one]] = False
+            chosen.append(one)
+    return np.array(chosen)
 
 
 def _partners(points: Array, weights: Array, lists: Array | None) -> tuple[Array, Array]:

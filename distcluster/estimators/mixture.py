@@ -16,18 +16,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from distcluster.algorithms.choosing import Choice, by_bic
 from distcluster.algorithms.coreset import random_rows
-from distcluster.algorithms.em import Data, History
-from distcluster.algorithms.kmeans import sample_for, seeds
+from distcluster.algorithms.em import History
+from distcluster.algorithms.kmeans import sample_for
 from distcluster.algorithms.mixture import (
     EM,
     LEAST_WEIGHT,
     Family,
     free_parameters,
     from_centers,
-    in_units,
     mixture,
-    start_units,
 )
+from distcluster.algorithms.mixture_search import starts_for
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters as rule
@@ -41,8 +40,8 @@ from distcluster.storage.rows import Rows
 class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     """A mixture of Gaussians, fitted by map-reduce EM.
 
-    A fit takes one pass to check the rows, three to start and one for each iteration. Nothing of
-    size n × k is kept: each task holds a few copies of the covariances.
+    A fit takes one pass to check the rows, two or three to start and one for each iteration.
+    Nothing of size n × k is kept: each task holds a few copies of the covariances.
 
     Parameters
     ----------
@@ -62,7 +61,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         Restarts, which share their passes.
     init_params : {"kmeans", "k-means++", "random", "random_from_data"}, default="kmeans"
         The first two start from the search of `KMeans` and, if the columns' spreads are uneven,
-        also from one on scaled columns. The others start from rows drawn at random.
+        also from one on scaled columns. With many rows, EM then runs on a sample first, where it
+        splits and merges components. The others start from rows drawn at random.
     weights_init, means_init, precisions_init : array, optional
         Starting values, shaped as the fitted ones.
     warm_start : bool, default=False
@@ -249,27 +249,15 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         given = self._given(data.rows.width, family)
         if len(given) == 3:
             return [Gaussians(**given)]
-
-        def search(data: Data) -> list[Array]:
-            return list(
-                seeds(runtime, data, seen.columns.weight, k, self.n_init, False, self.seed_)
-            )
-
-        if searching := "means" not in given and self.init_params in ("kmeans", "k-means++"):
-            centers = search(data)
-        elif "means" in given:
-            centers = [given["means"]]
+        if "means" in given:
+            starts = from_centers(runtime, data, family, seen, [given["means"]])
+        elif self.init_params in ("kmeans", "k-means++"):
+            starts = starts_for(runtime, data, seen, family, k, self.n_init, self.seed_)
         else:
             sample = sample_for(runtime, data, seen.columns.weight, k, self.seed_)
             rng = np.random.default_rng(self.seed_)
             centers = [random_rows(sample, k, rng) for _ in range(self.n_init)]
-        starts = from_centers(runtime, data, family, seen, centers)
-        if searching and (units := start_units(family, seen)) is not None:
-            # The columns may be in different units, or not, so both starts are tried.
-            runtime.depend_on(units)
-            starts += from_centers(
-                runtime, data, family, seen, search(in_units(data, units)), units
-            )
+            starts = from_centers(runtime, data, family, seen, centers)
         return [replace(start, **given) for start in starts]
 
     def _given(self, d: int, family: Family) -> dict[str, Array]:

@@ -65,18 +65,27 @@ class Gaussians:
         lower = np.linalg.cholesky(self.covariances)
         return np.stack([dtrtri(matrix.T)[0] for matrix in lower])
 
+    def state(self) -> dict[str, Array]:
+        return {"weights": self.weights, "means": self.means, "covariances": self.covariances}
+
     def posterior(self, summarize: Callable[[Array], Array] | None, block: Block) -> Array:
         """Map rows (b, d) to a function of their responsibilities (·, k), or to log densities."""
-        parts = []
-        for part, rows in (form := self._double).tiles(block):
-            shares, logs = form.expect(form.panels(rows), part.stop - part.start)
-            parts.append(summarize(form.plain(shares)[: len(logs)]) if summarize else logs)
-        return np.concatenate(parts)
+        form = self._double
+        return np.concatenate(
+            [
+                summarize(form.plain(shares)[: len(logs)]) if summarize else logs
+                for shares, logs in form.expectations(block)
+            ]
+        )
+
+    def shares_and_logs(self, block: Block) -> tuple[Array, Array]:
+        """Both responsibilities (b, k) and log densities (b,), in the precision of an E-step."""
+        shares, logs = zip(*(form := self._form_for(block)).expectations(block), strict=True)
+        return form.plain(np.concatenate(shares))[: block.shape[0]], np.concatenate(logs)
 
     def moments(self, block: Block, weights: Array | None, labels: Array | None = None) -> Moments:
         """The E-step on rows (b, d) with weights (b,). Any `labels` stand for responsibilities."""
-        single = block.dtype == np.float32 and labels is None and self._float32_is_enough
-        form = self._single if single else self._double
+        form = self._form_for(block) if labels is None else self._double
         (k, d), width = self.means.shape, form.means.shape[1]
         totals, first, log_likelihood = np.zeros(k), aligned((k, width), np.float64), 0.0
         second = aligned((len(self.covariances), width if self.matrices else 1, width), np.float64)
@@ -104,6 +113,10 @@ class Gaussians:
         else:
             second = second[:, 0, :d] * units**2
         return Moments(totals, first[:, :d] * units, second, float(log_likelihood))
+
+    def _form_for(self, block: Block) -> _Working:
+        single = block.dtype == np.float32 and self._float32_is_enough
+        return self._single if single else self._double
 
     @cached_property
     def _origin(self) -> Array:
@@ -195,6 +208,10 @@ class _Working:
         peaks, sums = np.empty((2, len(panels) * self.lanes), self.dtype)
         densities.softmax(shares, self.offsets, float(np.finfo(self.dtype).max) / 4, peaks, sums)
         return shares, peaks[:size].astype(np.float64) + np.log(sums[:size]) + self.constant
+
+    def expectations(self, block: Block) -> Iterator[tuple[Array, Array]]:
+        for part, rows in self.tiles(block):
+            yield self.expect(self.panels(rows), part.stop - part.start)
 
     def add_diagonal_moments(
         self, panels: Array, shares: Array, weights: Array, *sums: Array
