@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 from scipy.linalg import block_diag
 
+from distcluster.algorithms.coreset import coreset
 from distcluster.algorithms.em import Data
 from distcluster.algorithms.embedder import Embedded
-from distcluster.algorithms.kmeans import LEAST_SAMPLE, kmeans, seeds
+from distcluster.algorithms.kmeans import kmeans, sample_size, seeds
 from distcluster.algorithms.lloyd import Lloyd
 from distcluster.algorithms.mixture import EM, Family, from_centers, mixture
 from distcluster.algorithms.survey import survey
@@ -21,6 +22,7 @@ from distcluster.storage.stage import Stage
 
 MAX_ITER = 100
 AGREEING, FEWEST_RESTARTS = 5, 3
+LEAST_SAMPLE = 8192  # Restarts only choose the optimum, which all rows then refine.
 RESTART_WORK = 10**8  # With many clusters, each search already averages over many choices.
 LEAST_GAIN = 1e-5
 GMM_RIDGE = 0.01  # Of the mean variance within clusters. An embedding's are nearly flat.
@@ -48,12 +50,12 @@ def assign(
         if promoted:
             kept = data.rows.map(partial(_if_core, promoted), placed, tail=(), dtype=np.float64)
             core = Data(data.rows, kept)
-        work = k * data.rows.width * min(data.rows.shape[0], LEAST_SAMPLE)
-        tries, total = (
-            min(restarts, max(FEWEST_RESTARTS, RESTART_WORK // work)),
-            seen.columns.weight,
-        )
-        points = seeds(runtime, core, total, k - promoted, tries, False, seed, AGREEING)[0]
+        total, size = seen.columns.weight, sample_size(data.rows, k, LEAST_SAMPLE)
+        sample = coreset(runtime, core, total, size, k, seed)
+        work = k * data.rows.width * sample.rows.shape[0]
+        tries = min(restarts, max(FEWEST_RESTARTS, RESTART_WORK // work))
+        local = runtime.on_client()
+        points = seeds(local, sample, total, k - promoted, tries, False, seed, AGREEING)[0]
         if promoted:
             points = block_diag(points[:, :-promoted], np.eye(promoted))
         found = kmeans(runtime, weighted, [Lloyd(Centers(points), least_gain=LEAST_GAIN)], MAX_ITER)

@@ -95,7 +95,7 @@ def in_memory(X: Block, weights: Array, k: int) -> Data:
     worthwhile = 2**24 // ((16 + rows.width) * (16 + k)) + 1
     if rows.sparse:  # Each block's sums are dense, and must not cost more than its entries.
         worthwhile = 8 * rows.width * n // max(X.nnz, 1) + 1
-    grid = Grid(n, min(n, max(-(-n // 8), worthwhile)))
+    grid = Grid(n, -(-n // min(8, -(-n // worthwhile))))
     return Data(MemoryRows(X, grid), MemoryRows(weights, grid))
 
 

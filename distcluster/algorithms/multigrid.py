@@ -32,7 +32,7 @@ from distcluster.storage.rows import MemoryRows, Rows, stack
 COARSEST = 400
 DAMPING = 0.85
 # A vector that is constant on each group has too much energy, and so is corrected too little.
-OVERCORRECTION = 1.6
+OVERCORRECTION = 1.4
 SMOOTHINGS = 2
 
 
@@ -76,7 +76,7 @@ class MultigridOperator(SparseOperator):
         # μ rᵀ L⁻¹ r, of which one cycle finds at least about a quarter.
         energies = np.diag(inner(runtime, [target], [directions]))
         harm = np.sqrt(4 * (level + 1e-11) * np.where(energies > 0, energies, np.inf))
-        return Expansion(runtime.materialize(directions.map(np.float64, dtype=np.float64)), 2, harm)
+        return Expansion(runtime.materialize(directions.map(np.float64, dtype=np.float64)), 4, harm)
 
     def _cycle(self, runtime: Runtime, depth: int, target: Rows, shift: float) -> Rows:
         """Return about `((1 + shift) I - A)⁻¹ target`."""
@@ -90,16 +90,22 @@ class MultigridOperator(SparseOperator):
         level = self.levels[depth]
         runtime = runtime_for(runtime, level.entries)
         steps = level.diagonal.map(partial(_steps, shift))
+        finish = partial(_smooth, shift)
+
+        def smooth(guess: Rows) -> Rows:
+            return multiply(runtime, level.matrix, guess, guess, target, steps, finish=finish)
+
+        # The finest level smooths twice on each side, and the others are corrected twice.
         guess = runtime.materialize(target.map(np.multiply, steps))
+        guess = guess if depth else smooth(guess)
         for _ in range(2 if depth else 1):
             left = multiply(
                 runtime, level.matrix, guess, guess, target, finish=partial(_left, shift)
             )
             coarse = self._cycle(runtime, depth + 1, multiply(runtime, level.restrict, left), shift)
             guess = multiply(runtime, level.prolong, runtime.share(coarse), guess, finish=_correct)
-            smooth = partial(_smooth, shift)
-            guess = multiply(runtime, level.matrix, guess, guess, target, steps, finish=smooth)
-        return guess
+            guess = smooth(guess)
+        return guess if depth else smooth(guess)
 
 
 def _steps(shift: float, diagonal: Array) -> Array:

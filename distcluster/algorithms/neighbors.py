@@ -28,7 +28,7 @@ from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
 CELL_ROWS = 192
 RECALL = 0.975
 CALIBRATION_ROWS = 256
-CHEAP = 2e10  # Differences that take about a second.
+CHEAP = 4e9  # Differences that take about a tenth of a second.
 QUERY_VALUES = 2**22
 
 

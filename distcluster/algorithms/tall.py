@@ -15,6 +15,8 @@ from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import Grid, Rows, Span
 
+MIXED_ROWS = 512
+
 
 def gaussian(runtime: Runtime, grid: Grid, width: int, dtype: Any, seed: int) -> Rows:
     tall = runtime.allocate(grid, (width,), dtype)
@@ -40,12 +42,11 @@ def _inner(left: list[int], right: list[int], *blocks: Array) -> Array:
 
 
 def mix(blocks: Sequence[Array], coefficients: Array) -> Array:
-    """Return `hstack(blocks) @ coefficients`, without the copy."""
-    ends = np.cumsum([block.shape[1] for block in blocks])
-    parts = np.split(coefficients.astype(blocks[0].dtype), ends[:-1])
-    total: Array = blocks[0] @ parts[0]
-    for block, part in zip(blocks[1:], parts[1:], strict=True):
-        total += block @ part
+    """Return `hstack(blocks) @ coefficients`, joining only as many rows as stay in the cache."""
+    coefficients = coefficients.astype(blocks[0].dtype)
+    total = np.empty((len(blocks[0]), coefficients.shape[1]), coefficients.dtype)
+    for _, start, stop in Grid(len(total), MIXED_ROWS):
+        np.matmul(np.hstack([x[start:stop] for x in blocks]), coefficients, out=total[start:stop])
     return total
 
 
@@ -66,7 +67,8 @@ def combine_each(
 
 
 def _combine(parts: Sequence[Array], *blocks: Array) -> tuple[Array, ...]:
-    return tuple(mix(blocks, part) for part in parts)
+    ends = np.cumsum([part.shape[1] for part in parts])
+    return tuple(np.hsplit(mix(blocks, np.hstack(parts)), ends[:-1]))
 
 
 def orthonormalize(runtime: Runtime, tall: Rows, basis: Sequence[Rows] = ()) -> Rows:
