@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -15,7 +15,7 @@ import xxhash
 from benchmarks import generators
 from benchmarks.case import Input, Problem, Settings, Unavailable
 from benchmarks.generators import Blobs, Documents, PlantedPartition, Populations, Rings
-from benchmarks.inputs import adjacency, tiny_rows
+from benchmarks.inputs import TINY_K, adjacency, tiny_rows
 
 KEEP_BYTES = 1e9
 CHUNK_BYTES = 32 << 20
@@ -60,7 +60,8 @@ class Generated(Input):
         return [self.alter(self.open(self._folder(settings, self._rows(settings))))]
 
     def tiny(self, settings: Settings) -> Problem:
-        return self.alter(self.open(self._folder(settings, tiny_rows(self.recipe.k))))
+        problem = self.open(self._folder(settings, tiny_rows(self.recipe.k)))
+        return self.alter(replace(problem, k=min(problem.k, TINY_K)))
 
     def discard(self, settings: Settings) -> None:
         if self.size(rows := self._rows(settings)) > KEEP_BYTES:
@@ -71,7 +72,7 @@ class Generated(Input):
         return Problem(X, self.recipe.k, y, folder=folder if on_disk else None)
 
     def _rows(self, settings: Settings) -> int:
-        return max(round(self.rows * settings.scale), tiny_rows(self.recipe.k))
+        return max(round(self.rows * settings.scale), tiny_rows(self.recipe.k), self.recipe.k)
 
     def _folder(self, settings: Settings, rows: int) -> Path:
         # The code is part of the key, so that editing a generator cannot leave stale data in use.

@@ -11,9 +11,11 @@ import numpy as np
 
 from benchmarks.case import Input, Problem, Settings, Unavailable
 
+TINY_K = 512  # A warm-up with so many clusters runs all the code that one with more would.
+
 
 def tiny_rows(k: int) -> int:
-    return max(1000, 8 * k)
+    return max(1000, 8 * min(k, TINY_K))
 
 
 def adjacency(source: np.ndarray, target: np.ndarray, nodes: int) -> Any:

@@ -18,6 +18,7 @@ from benchmarks.inputs import Public
 PAPER_PASSES = {"satimage": 12, "segment": 16, "vehicle": 12, "vowel": 12}
 LETTER = {"affinity": "rbf", "gamma": 0.03}
 LARGE = Blobs(d=16, k=10)
+FOUND = [Metric("ARI", scores.ari), Metric("passes", scores.attribute("n_passes_"))]
 COLUMNS = 32  # As in the default fit with this k.
 
 
@@ -90,11 +91,13 @@ CASES = [
             Metric("passes", scores.attribute("n_passes_")),
         ],
     ),
+    Case("dense/10k", Points(LARGE, 10_000), [on_disk(affinity="rbf")], FOUND),
     Case(
         "dense/100k",
         Points(LARGE, 100_000, work_bytes=matrix_bytes),
         [slow(on_disk(affinity="rbf"))],
-        [Metric("ARI", scores.ari), Metric("passes", scores.attribute("n_passes_"))],
+        FOUND,
+        grows_from="dense/10k",
     ),
     Case(
         "dense/100k-cold-pass",

@@ -162,10 +162,13 @@ CASES = [
             ),
         ],
     ),
-    Case(
-        "deduplication/2Mx256,k=20000",
-        PointFile(Populations(256, 20_000), 2_000_000, format="vectors"),
-        [slow(x) for x in DEDUPLICATION if not x.name.startswith(SKLEARN)],
-        [replace(COSINE, versus="distcluster")],
+    *(
+        Case(
+            f"deduplication/{name}x256,k={k}",
+            PointFile(Populations(256, k), 100 * k, format="vectors"),
+            [slow(x) for x in DEDUPLICATION if not x.name.startswith(SKLEARN)],
+            [replace(COSINE, versus="distcluster")],
+        )
+        for name, k in (("200k", 2000), ("2M", 20_000))
     ),
 ]

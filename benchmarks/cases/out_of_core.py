@@ -1,4 +1,4 @@
-"""k-means and mixtures on a 30 GB Zarr array: a default fit, by the pass, beside its two limits."""
+"""k-means and mixtures on Zarr: growth with the rows, and at 30 GB a pass beside its two limits."""
 
 from __future__ import annotations
 
@@ -37,7 +37,23 @@ def per_pass(cls: str) -> list[Contender]:
     ]
 
 
+def growth(millions: int, smaller: int | None = None) -> list[Case]:
+    array = replace(ARRAY, rows=millions * 10**6)
+    return [
+        Case(
+            f"growth/{name}-{millions}M",
+            array,
+            [ours(cls)],
+            [PASSES],
+            grows_from=smaller and f"growth/{name}-{smaller}M",
+        )
+        for name, cls in (("kmeans", "KMeans"), ("mixture", "GaussianMixture"))
+    ]
+
+
 CASES = [
+    *growth(10),
+    *growth(100, smaller=10),
     Case("30GB/kmeans", ARRAY, per_pass("KMeans"), [PASSES]),
     Case("30GB/mixture", ARRAY, per_pass("GaussianMixture"), [PASSES]),
 ]
