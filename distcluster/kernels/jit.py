@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+import xxhash
 from numba.extending import overload
 
 from distcluster.arrays import Array
@@ -17,6 +19,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # counting is off: it is slow to compile, and costs an atomic operation for each array passed.
 _OPTIONS: Any = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 OVERLOADED: Any = {"forceinline": True, "_nrt": False}
+_SOURCES = xxhash.xxh3_64_hexdigest(
+    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
+)
 
 
 def compiled(function: Function) -> Function:
@@ -25,6 +30,9 @@ def compiled(function: Function) -> Function:
         dispatcher: Any = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # No folder can be written, as on a read-only root.
         return cast(Function, numba.njit(**_OPTIONS)(function))
+    # numba checks only the function's own file, and its cache outlives an upgrade of the helpers.
+    index = dispatcher._cache._cache_file
+    index._source_stamp = index._source_stamp, _SOURCES
     load = dispatcher._cache.load_overload
 
     def load_if_right(types: Any, context: Any) -> Any:
