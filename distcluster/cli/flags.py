@@ -138,7 +138,7 @@ SPECTRAL = [
         choices=["auto", "plain"],
     ),
     flag("assign_labels", "how to cluster the embedding", choices=["kmeans", "gmm"]),
-    _restarts(4),
+    _restarts(10),
 ]
 MISSING = flag("missing", "'skip' gives incomplete rows the label -1", choices=["error", "skip"])
 PREPARATION = [

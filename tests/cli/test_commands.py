@@ -1,6 +1,7 @@
 import dataclasses
 import inspect
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -142,6 +143,15 @@ def test_every_parameter_and_option_is_a_flag(method):
     declared = {flag.name for flag in method.flags + flags.PREPARATION + flags.RESOURCES}
     assert declared == parameters - {"verbose", "warm_start"}
     assert {x.name for x in flags.READ} == {x.name for x in dataclasses.fields(Options)}
+
+
+@pytest.mark.parametrize("method", parser.METHODS.values())
+def test_the_help_states_the_librarys_defaults(method):
+    defaults = getattr(distcluster, method.estimator)().get_params()
+    for flag in method.flags:
+        if stated := re.search(r"\(default: ([^,)\s]+)[,)]", flag.settings["help"]):
+            default = defaults[flag.name]
+            assert default is None or type(default)(stated[1]) == default, flag.name
 
 
 def test_the_examples_in_the_help_parse(command):
