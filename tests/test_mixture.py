@@ -218,9 +218,9 @@ def bar_and_pair(n, seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("unit", [1, 1e-6])
-def test_many_rows_reach_the_true_mixture_in_few_passes(seed, unit):
-    X, y, truth = bar_and_pair(100_000, seed)
+@pytest.mark.parametrize(("n", "unit"), [(100_000, 1), (900_000, 1e-6)])
+def test_many_rows_reach_the_true_mixture_in_few_passes(seed, n, unit):
+    X, y, truth = bar_and_pair(n, seed)
     model = GaussianMixture(3, random_state=seed).fit(np.float32(X * unit))
     assert model.lower_bound_ + 3 * np.log(unit) > truth - 1e-3
     assert ari(y, model.predict(X * unit)) > 0.98
@@ -253,3 +253,20 @@ def test_a_merges_loss_is_the_likelihood_of_the_merged_mixture_less_the_whole(bl
         )
         after = logsumexp(np.column_stack([np.delete(joint, pair, axis=1), merged]), axis=1)
         assert losses[one] == pytest.approx(weights @ (logsumexp(joint, axis=1) - after))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_splits_and_merges_survive_awkward_rows(monkeypatch, seed):
+    monkeypatch.setattr(mixture_search, "sample_size", lambda rows, k: 200)
+    monkeypatch.setattr(mixture_search, "AT_ONCE", 0)
+    rng = np.random.default_rng(seed)
+    n, d, k = 20_000, seed % 4 + 1, rng.integers(1, 8)
+    X = rng.standard_t(2, (n, d)) if seed % 2 else rng.integers(2, size=(n, d))
+    X[: n // 4], X[:, -1] = 3, X[:, 0]
+    X = (X * 10 ** rng.uniform(-3, 3, d) + 100).astype(rng.choice(["f4", "f8"]))
+    weights = [None, np.arange(n) >= n - 3, rng.lognormal(0, 4, n)][seed % 3]
+    model = GaussianMixture(k, random_state=seed).fit(X, sample_weight=weights)
+    single = GaussianMixture(1).fit(X, sample_weight=weights)
+    assert (len(model.weights_), model.weights_.sum()) == (k, pytest.approx(1))
+    assert np.diff(model.history_).min() > -1e-5
+    assert model.lower_bound_ > single.lower_bound_ - 1e-3

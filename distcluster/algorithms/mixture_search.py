@@ -28,6 +28,7 @@ from distcluster.storage.stage import Stage
 ROWS_PER_COLUMN = 16  # For each covariance matrix. With fewer, the search would fit noise.
 SAMPLES_PER_ROUND = 4  # A round costs about as much as it saves on so many samples' worth of rows.
 ROUNDS = 3
+ROWS_PER_SAMPLED, LARGE_VALUES = 32, 2**24
 ITERATIONS, ITERATIONS_WHEN_SPLIT = 20, 6
 AT_ONCE = 4  # If EM settles within so many iterations, the clusters are as k-means saw them.
 TOL = 2e-3
@@ -45,32 +46,41 @@ def starts_for(
     runtime: Runtime, data: Data, seen: Survey, family: Family, k: int, restarts: int, seed: int
 ) -> list[Gaussians]:
     """A mixture for each restart and, if the columns may be in different units, for each view."""
-    total, local = seen.columns.weight, runtime.on_client()
+    n, total, local = data.rows.shape[0], seen.columns.weight, runtime.on_client()
     matrices = {"full": k, "tied": 1}.get(family.kind, 0)
     size = max(sample_size(data.rows, k), ROWS_PER_COLUMN * matrices * data.rows.width)
-    rounds = min(ROUNDS, data.rows.shape[0] // (SAMPLES_PER_ROUND * size))
+    rounds = min(ROUNDS, n // (SAMPLES_PER_ROUND * size))
+    large = max(size, min(n // ROWS_PER_SAMPLED, LARGE_VALUES // data.rows.width))
 
-    def on_sample(units: Array | None, _: Stage) -> Starts:
-        sample = coreset(runtime, in_units(data, units), total, size, k, seed)
-        centers = seeds(local, sample, total, k, restarts, False, seed)
-        X = sample.rows.whole()
-        X = X if units is None else (X * units).astype(data.rows.dtype)
-        sample = in_memory(X, weights_of(sample), 4 * k)
-        starts = from_centers(local, sample, family, seen, list(centers), units)
-        found = (_improved(local, sample, family, start, rounds) for start in starts)
-        return Starts({str(i): model.state() for i, model in enumerate(found)})
+    def on_samples(view: Data, units: Array | None, _: Stage) -> Starts:
+        drawn = coreset(runtime, view, total, large, k, seed)
+        few = coreset(local, drawn, total, size, k, seed + 1)  # Draws of its own.
+        centers = seeds(local, few, total, k, restarts, False, seed)
+        few, drawn = (_without(units, x, data.rows.dtype, k) for x in (few, drawn))
+        starts = from_centers(local, few, family, seen, list(centers), units)
+        found = [EM(_improved(local, few, family, x, rounds), family, TOL) for x in starts]
+        # The larger sample takes out most of what the search has fitted to the smaller one's noise.
+        runs = iterate(local, drawn, found, ITERATIONS if large > size else 0)
+        return Starts({str(i): run.model.gaussians.state() for i, run in enumerate(runs)})
 
     starts: list[Gaussians] = []
     for units in views(family, seen):
         runtime.depend_on(units)
-        if rounds and affordable(data.rows, size, 0) == size:
+        view = in_units(data, units)  # Dense, even if the rows are not.
+        if rounds and affordable(view.rows, size, 0) == size:
             settings = k, restarts, vars(family), seed
-            found = runtime.stage("start", settings, Starts, partial(on_sample, units))
+            found = runtime.stage("start", settings, Starts, partial(on_samples, view, units))
             starts += [Gaussians(**found.models[str(i)]) for i in range(restarts)]
         else:
-            centers = seeds(runtime, in_units(data, units), total, k, restarts, False, seed)
+            centers = seeds(runtime, view, total, k, restarts, False, seed)
             starts += from_centers(runtime, data, family, seen, list(centers), units)
     return starts
+
+
+def _without(units: Array | None, sample: Data, dtype: Any, k: int) -> Data:
+    """A sample in the input's own units, and in blocks that suit EM."""
+    X = sample.rows.whole()
+    return in_memory(X if units is None else (X * units).astype(dtype), weights_of(sample), 4 * k)
 
 
 def _improved(
