@@ -4,6 +4,7 @@ Throughout the package `n` counts all rows, `b` rows in a block, `d` features an
 """
 
 import math
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,12 @@ Block: TypeAlias = Any
 """Some rows of a matrix: an `Array` or a `Sparse`."""
 
 ALIGNMENT = 64
+
+
+def is_a(value: Any, module: str, *names: str) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    loaded = sys.modules.get(module)
+    return loaded is not None and isinstance(value, tuple(getattr(loaded, x) for x in names))
 
 
 def aligned(shape: tuple[int, ...], dtype: Any, fill: float | None = 0.0) -> Array:

@@ -17,9 +17,7 @@ from distcluster.algorithms.em import Data
 from distcluster.algorithms.extension import ByFunction, ByNeighbors
 from distcluster.algorithms.graph import Graph, runtime_for
 from distcluster.algorithms.specks import Specks
-from distcluster.algorithms.tiles import (
-    Tiles,
-)
+from distcluster.algorithms.tiles import Tiles
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.frame import unit_rows

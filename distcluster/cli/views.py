@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distcluster.readers.dataset import Layout
-from distcluster.report.profile import id_texts
+from distcluster.readers.dataset import Layout, id_texts
 from distcluster.storage.rows import Grid, Rows
 from distcluster.storage.store import Store
 from distcluster.storage.zarr_rows import DenseZarr

@@ -15,7 +15,7 @@ from distcluster.algorithms.choosing import Choice
 from distcluster.algorithms.missing import MissingValuesError, apply_where_complete
 from distcluster.algorithms.preparation import Preparation, widened, working_type
 from distcluster.algorithms.survey import survey
-from distcluster.arrays import Array, Block
+from distcluster.arrays import Array, Block, is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import docstrings, parameters
 from distcluster.estimators.inputs import (
@@ -25,7 +25,7 @@ from distcluster.estimators.inputs import (
     require_enough,
     require_rows,
 )
-from distcluster.readers.dask_input import is_a, map_rows
+from distcluster.readers.dask_input import map_rows
 from distcluster.readers.dataset import Dataset
 from distcluster.readers.source import open_dataset
 from distcluster.storage.rows import Rows

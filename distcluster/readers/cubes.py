@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from distcluster.arrays import Array
+from distcluster.arrays import Array, is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import dask_blocks
-from distcluster.readers.dask_input import computed_rows, is_a
+from distcluster.readers.dask_input import computed_rows
 from distcluster.readers.dataset import Dataset, Layout, even_chunks
 from distcluster.readers.files import File, require
 from distcluster.readers.in_place import RawRows
@@ -196,18 +196,12 @@ def _rows_chunked(rows: Rows, chunks: tuple[int, ...], runtime: Runtime) -> Any:
             even_chunks(n, n if step < 0 else step)
             for n, step in zip(rows.shape, chunks, strict=True)
         ]
-        return dask_blocks("cube", partial(_mapped, rows), sizes, meta)
+        return dask_blocks("cube", rows.box, sizes, meta)
     runtime.budget.require(
         3 * rows.nbytes // rows.shape[0], "One layer of the cube", "Save it as Zarr"
     )
     sizes = [even_chunks(rows.shape[0], rows.grid.step), *((size,) for size in rows.shape[1:])]
     return dask_blocks("cube", partial(_layers, rows), sizes, meta)
-
-
-def _mapped(rows: RawRows, *part: slice) -> Array:
-    order: Any = "F" if rows.fortran else "C"
-    values = np.memmap(rows.name, rows.stored_dtype, "r", rows.offset, rows.shape, order)
-    return np.array(values[part], rows.dtype)
 
 
 def _layers(rows: Rows, part: slice, *_: slice) -> Array:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -20,12 +19,6 @@ from distcluster.storage.rows import MemoryRows, Rows
 from distcluster.storage.store import Store
 
 COPIES_OF_A_CHUNK = 3
-
-
-def is_a(value: Any, module: str, *names: str) -> bool:
-    """`isinstance`, without importing a library that the caller has not."""
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, x) for x in names))
 
 
 def viewed_array(X: Any) -> Any:

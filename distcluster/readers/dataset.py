@@ -81,5 +81,12 @@ class Dataset:
         return self.layout.restore(name, flat) if self.layout else flat
 
 
+def id_texts(ids: Any) -> list[str]:
+    """Spell out an Arrow array of any type."""
+    return [
+        "" if x is None else x.hex() if isinstance(x, bytes) else str(x) for x in ids.to_pylist()
+    ]
+
+
 def even_chunks(n: int, step: int) -> tuple[int, ...]:
     return tuple(min(step, n - i * step) for i in range(math.ceil(n / step)))

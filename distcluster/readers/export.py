@@ -17,7 +17,7 @@ from fsspec.core import url_to_fs
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.readers import cells
-from distcluster.readers.dataset import Dataset
+from distcluster.readers.dataset import Dataset, id_texts
 from distcluster.readers.files import reaching, redact
 from distcluster.readers.in_place import npy_header
 from distcluster.readers.options import flag
@@ -186,10 +186,7 @@ def _printable(column: Any) -> Any:
     kinds = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
     if not (pa.types.is_nested(column.type) or any(test(column.type) for test in kinds)):
         return column
-    values = [
-        x if x is None else x.hex() if isinstance(x, bytes) else str(x) for x in column.to_pylist()
-    ]
-    return pa.array(values, pa.string())
+    return pc.if_else(column.is_null(), None, pa.array(id_texts(column), pa.string()))
 
 
 def _write_parquet(

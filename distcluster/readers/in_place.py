@@ -66,9 +66,13 @@ class RawRows(Rows):
     def part(self, rows: slice, columns: slice) -> Array:
         if not self.is_local:
             return super().part(rows, columns)  # type: ignore[no-any-return]
+        return self.box(rows, columns)
+
+    def box(self, *slices: slice) -> Array:
+        """Read a range along each axis, from a local file."""
         order: Any = "F" if self.fortran else "C"
         mapped = np.memmap(self.name, self.stored_dtype, "r", self.offset, self.shape, order)
-        return np.array(mapped[rows, columns], self.dtype)
+        return np.array(mapped[slices], self.dtype)
 
     def expect(self, span: Span) -> None:
         if self.is_local:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.blocks import CsrRows, check_shape, plain, plain_dtype
-from distcluster.readers.dask_input import computed_rows, is_a, viewed_array
+from distcluster.readers.dask_input import computed_rows, viewed_array
 from distcluster.readers.dataset import Dataset, even_chunks
 from distcluster.readers.in_place import ChunkedRows
 from distcluster.readers.options import flag, listing

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.dask_input import is_a
 from distcluster.readers.dataset import Dataset
 from distcluster.readers.matrices import open_matrix
 from distcluster.readers.options import TABLE_OPTIONS, Options

@@ -8,7 +8,7 @@ import numpy as np
 
 from distcluster.arrays import Array
 from distcluster.kernels.frame import dense
-from distcluster.readers.dataset import Dataset, Edges
+from distcluster.readers.dataset import Dataset, Edges, id_texts
 from distcluster.report.sample import Sample
 from distcluster.report.tally import Tally
 
@@ -32,13 +32,6 @@ def worth_describing(sizes: Array) -> Array:
     if len(order) <= LARGEST + SMALLEST:
         return order
     return np.concatenate([order[:LARGEST], order[-SMALLEST:]])
-
-
-def id_texts(ids: Any) -> list[str]:
-    """Spell out an Arrow array of any type."""
-    return [
-        "" if x is None else x.hex() if isinstance(x, bytes) else str(x) for x in ids.to_pylist()
-    ]
 
 
 def row_name(dataset: Dataset, position: int) -> str:
