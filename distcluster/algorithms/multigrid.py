@@ -32,7 +32,7 @@ from distcluster.storage.rows import MemoryRows, Rows, stack
 COARSEST = 400
 DAMPING = 0.85
 # A vector that is constant on each group has too much energy, and so is corrected too little.
-OVERCORRECTION = 1.4
+OVERCORRECTION = 1.2
 SMOOTHINGS = 2
 
 

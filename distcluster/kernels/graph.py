@@ -10,7 +10,7 @@ from distcluster.kernels.jit import compiled, inlined
 
 AHEAD = 1  # Rows between asking for parts of the tall matrix and using them.
 CACHE_BYTES = 2**25
-STRONG = 0.08  # Of a node's heaviest edge.
+STRONG = 0.5  # Of a node's heaviest edge.
 
 
 @compiled
