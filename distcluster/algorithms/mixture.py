@@ -136,7 +136,8 @@ class EM:
 
     @property
     def task_bytes(self) -> int:
-        return 12 * self.gaussians.covariances.nbytes
+        model = self.gaussians  # A tied one also sums products for each pair of components.
+        return 12 * model.covariances.nbytes + 32 * model.tied * len(model.means) ** 2
 
     def expect(self, memo: Memo, block: Block, weights: Array | None) -> Moments:
         labels = self.partition(block) if self.partition else None

@@ -30,9 +30,7 @@ def pack(points: Array, d: int, panels: Array) -> None:
         p, lane = divmod(start, lanes)
         whole = d - d % 8 if start + 8 <= m else 0
         for j in range(0, whole, 8):
-            simd.transpose_8x8(
-                points, start * width + j, width, panels, (p * d + j) * lanes + lane, lanes
-            )
+            simd.transpose_8x8(points, start * width + j, width, panels[p], j * lanes + lane, lanes)
         for i in range(8):
             point, target = points[min(start + i, m - 1)], panels[p, :, lane + i]
             for j in range(np.uint64(whole), np.uint64(d)):

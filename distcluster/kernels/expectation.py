@@ -1,0 +1,113 @@
+"""The E-step of a mixture, in one call for a whole block.
+
+A call for each stage and tile would leave threads queueing for the interpreter's lock.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distcluster.arrays import Array, Block, aligned
+from distcluster.kernels import diagonal, full, simd, tied
+from distcluster.kernels.densities import Tile, softmax, standardize, unpack
+from distcluster.kernels.frame import dense
+from distcluster.kernels.jit import by_type, compiled, frozen
+from distcluster.kernels.pairs import pack
+
+TILE_VALUES = 2**18
+Form = diagonal.Form | tied.Form | full.Form
+
+_squares = by_type({kind.Form: kind.squares for kind in (diagonal, tied, full)})
+_add_moments = by_type({kind.Form: kind.add_moments for kind in (diagonal, tied, full)})
+
+
+class Standard(NamedTuple):
+    """A mixture in the coordinates `(x - origin) * scales`, in float32 or float64."""
+
+    origin: Array  # (D,) float64
+    scales: Array
+    form: Form
+    offsets: Array  # (k,) each component's log weight and log determinant, less the constant
+    constant: float
+    negligible: Array  # (k,) responsibilities that the moments may leave out
+
+    def tile_rows(self) -> int:
+        return max(256, TILE_VALUES // (len(self.offsets) + len(self.origin)) // 256 * 256)
+
+    def shares_and_logs(self, block: Block) -> tuple[Array, Array]:
+        """Map rows (b, d) to responsibilities (b, k) and log densities (b,)."""
+        b, k = block.shape[0], len(self.offsets)
+        shares = np.empty((b + simd.LANES, -(-k // 8) * 8), self.offsets.dtype)
+        return shares[:b, :k], self._run(block, None, None, shares)[1]
+
+    def moments(
+        self, block: Block, weights: Array | None, labels: Array | None
+    ) -> tuple[Array, Array, Array, float]:
+        """Each component's weight and moments about its mean, and the log-likelihood."""
+        room, logs = self._run(block, weights, labels, np.empty((0, 0), self.offsets.dtype))
+        likelihood = logs.sum() if weights is None else weights @ logs
+        return *self.form.moments(room), float(likelihood) if labels is None else 0.0
+
+    def _run(
+        self, block: Block, weights: Array | None, labels: Array | None, shares: Array
+    ) -> tuple[Any, Array]:
+        (b, d), dtype, k = block.shape, self.offsets.dtype, len(self.offsets)
+        lanes = simd.BYTES // dtype.itemsize
+        count = -(-min(b, self.tile_rows()) // lanes)
+        # With an odd length, a panel's column does not share its set of the cache with the next's.
+        tile = Tile(
+            aligned((count * lanes, -(-d // lanes) * lanes), dtype),
+            aligned((count, d | 1, lanes), dtype, None),
+            aligned((count, -(-k // 8) * 8 + 1, lanes), dtype, None),
+            np.empty(count * lanes, dtype),
+        )
+        room, parts = self.form.room(tile), np.ones((2, b + lanes), dtype)
+        weights = frozen(np.empty(0) if weights is None else weights, np.float64)
+        labels = frozen(np.empty(0) if labels is None else labels, np.int32)
+        largest = float(np.finfo(dtype).max) / 4
+        step = b if isinstance(block, np.ndarray) else len(tile.rows)
+        for at in range(0, b, step):
+            inputs = frozen(dense(block[at : at + step])), weights[at:], labels[at:]
+            _visit(self, room, tile, *inputs, largest, parts[0, at:], parts[1, at:], shares[at:])
+        return room, np.add(parts[0, :b], np.log(parts[1, :b]), dtype=np.float64) + self.constant
+
+
+@compiled
+def _visit(
+    model: Standard,
+    room: Any,
+    tile: Tile,
+    X: Array,
+    weights: Array,
+    labels: Array,
+    largest: float,
+    peaks: Array,
+    sums: Array,
+    shares: Array,
+) -> None:
+    """Write responsibilities to `shares` or, if that is empty, add their moments to the `room`.
+
+    `labels` stand for responsibilities. Empty `weights` or `labels` are unused.
+    """
+    lanes, k = simd.BYTES // tile.rows.itemsize, len(model.offsets)
+    for start in range(0, len(X), len(tile.rows)):
+        size = min(len(tile.rows), len(X) - start)
+        count = -(-size // lanes)
+        standardize(X[start : start + size], model.origin, model.scales, tile.rows)
+        pack(tile.rows[: count * lanes], X.shape[1], tile.panels)
+        if len(labels):
+            for i in range(count * lanes):
+                for c in range(k):
+                    tile.shares[i // lanes, c, i % lanes] = i < size and labels[start + i] == c
+        else:
+            _squares(model.form, room, tile, count)
+            softmax(tile.shares[:count], model.offsets, largest, peaks[start:], sums[start:])
+        if len(shares):
+            for p in range(count):
+                unpack(tile.shares[p], shares, start + p * lanes)
+        else:
+            for i in range(count * lanes):
+                tile.weights[i] = 0 if i >= size else weights[start + i] if len(weights) else 1
+            _add_moments(model.form, room, tile, count, model.negligible)

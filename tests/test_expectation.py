@@ -1,0 +1,51 @@
+"""The compiled E-step against plain NumPy and SciPy, on shapes that leave vectors part empty."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
+
+from distcluster.kernels import expectation
+from distcluster.kernels.gaussians import Gaussians
+
+
+def random_mixture(rng, kind, k, d):
+    roots = rng.normal(size=(1 if kind == "tied" else k, d, d))
+    matrices = roots @ roots.transpose(0, 2, 1) / d + np.eye(d)
+    matrices = matrices * np.eye(d) if kind == "diag" else matrices
+    stored = np.einsum("kii->ki", matrices) if kind == "diag" else matrices
+    model = Gaussians(rng.dirichlet(np.full(k, 5.0)), 3 + rng.normal(size=(k, d)), stored)
+    return model, np.broadcast_to(matrices, (k, d, d))
+
+
+def plain_moments(model, kind, X, amounts):
+    gaps = X - model.means[:, None]
+    second = np.einsum("bk,kbi,kbj->kij", amounts, gaps, gaps, optimize=True)
+    by_kind = {"full": second, "tied": second.sum(axis=0)[None], "diag": second.diagonal(0, 1, 2)}
+    return amounts.sum(axis=0), np.einsum("bk,kbi->ki", amounts, gaps), by_kind[kind]
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-4), (np.float64, 1e-10)])
+def test_moments_and_responsibilities_match_their_definitions(monkeypatch, kind, dtype, tolerance):
+    monkeypatch.setattr(expectation, "TILE_VALUES", 0)  # Tiles of 256 rows.
+    rng = np.random.default_rng(0)
+    for _ in range(25):
+        b, k, d = rng.choice([1, 15, 81, 256, 700]), rng.integers(2, 20), rng.integers(1, 36)
+        model, matrices = random_mixture(rng, kind, k, d)
+        X, weights = (3 + rng.normal(size=(b, d))).astype(dtype), rng.integers(0, 4, b) / 2
+        densities = map(multivariate_normal, model.means, matrices)
+        joint = np.log(model.weights) + np.column_stack([x.logpdf(X) for x in densities])
+        logs, labels = logsumexp(joint, axis=1), rng.integers(k, size=b)
+        shares, block = np.exp(joint - logs[:, None]), sp.csr_array(X) if rng.integers(2) else X
+
+        for found, right in zip(model.shares_and_logs(block), (shares, logs), strict=True):
+            np.testing.assert_allclose(found, right, atol=tolerance)
+        for given, amounts in ((None, shares), (labels, np.eye(k)[labels])):
+            moments = model.moments(block, weights, given)
+            expected = plain_moments(model, kind, X, amounts * weights[:, None])
+            for found, right in zip(moments[:3], expected, strict=True):
+                np.testing.assert_allclose(found, right, atol=tolerance * b)
+        likelihood = model.moments(block, None).log_likelihood
+        assert likelihood == pytest.approx(logs.sum(), rel=tolerance)
