@@ -25,7 +25,7 @@ from distcluster.algorithms.sparse import (
 from distcluster.algorithms.tall import inner, orthonormalize
 from distcluster.arrays import Array, Sparse
 from distcluster.engine.runtime import Runtime
-from distcluster.kernels.graph import aggregate
+from distcluster.kernels.graph import aggregate, relax
 from distcluster.kernels.jit import frozen
 from distcluster.storage.rows import MemoryRows, Rows, stack
 
@@ -34,6 +34,7 @@ DAMPING = 0.85
 # A vector that is constant on each group has too much energy, and so is corrected too little.
 OVERCORRECTION = 1.2
 SMOOTHINGS = 2
+_NO_STEPS = np.empty((0, 1), np.float32)
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,8 @@ class MultigridOperator(SparseOperator):
             )
         level = self.levels[depth]
         runtime = runtime_for(runtime, level.entries)
-        steps = level.diagonal.map(partial(_steps, shift))
-        finish = partial(_smooth, shift)
+        steps = runtime.materialize(level.diagonal.map(partial(_steps, shift)))
+        finish = partial(_relax, shift)
 
         def smooth(guess: Rows) -> Rows:
             return multiply(runtime, level.matrix, guess, guess, target, steps, finish=finish)
@@ -99,9 +100,7 @@ class MultigridOperator(SparseOperator):
         guess = runtime.materialize(target.map(np.multiply, steps))
         guess = guess if depth else smooth(guess)
         for _ in range(2 if depth else 1):
-            left = multiply(
-                runtime, level.matrix, guess, guess, target, finish=partial(_left, shift)
-            )
+            left = multiply(runtime, level.matrix, guess, guess, target, finish=finish)
             coarse = self._cycle(runtime, depth + 1, multiply(runtime, level.restrict, left), shift)
             guess = multiply(runtime, level.prolong, runtime.share(coarse), guess, finish=_correct)
             guess = smooth(guess)
@@ -112,9 +111,10 @@ def _steps(shift: float, diagonal: Array) -> Array:
     return DAMPING / (np.abs(diagonal) + shift)
 
 
-def _left(shift: float, product: Array, guess: Array, target: Array) -> Array:
-    product -= (1 + shift) * guess
-    product += target
+def _relax(
+    shift: float, product: Array, guess: Array, target: Array, steps: Array = _NO_STEPS
+) -> Array:
+    relax(product, frozen(guess), frozen(target), 1 + shift, frozen(steps))
     return product
 
 
@@ -122,13 +122,6 @@ def _correct(correction: Array, guess: Array) -> Array:
     correction *= OVERCORRECTION
     correction += guess
     return correction
-
-
-def _smooth(shift: float, product: Array, guess: Array, target: Array, steps: Array) -> Array:
-    product = _left(shift, product, guess, target)
-    product *= steps
-    product += guess
-    return product
 
 
 def _coarsen(runtime: Runtime, matrix: Rows, roots: Array, width: int) -> tuple[Level, Rows, Array]:

@@ -57,6 +57,23 @@ def chebyshev_step(
             simd.store(product, at, total - simd.load(terms, width + j) * simd.load(older, at))
 
 
+@compiled
+def relax(product: Array, guess: Array, target: Array, weight: float, steps: Array) -> None:
+    """Make `product` (b, m) the residual `target + product - weight * guess`.
+
+    With `steps` (b, 1), make it the guess after a step of that length along the residual.
+    """
+    width, lanes = product.shape[1], simd.BYTES // product.itemsize
+    factor = simd.full_like(product, -weight)
+    for i in range(len(product)):
+        for at in range(i * width, (i + 1) * width, lanes):
+            old = simd.load(guess, at)
+            new = simd.fma(factor, old, simd.load(product, at)) + simd.load(target, at)
+            if len(steps):
+                new = simd.fma(simd.broadcast(steps, i), new, old)
+            simd.store(product, at, new)
+
+
 @inlined
 def _root(parents: Array, node: int) -> int:
     while parents[node] != node:
