@@ -76,6 +76,19 @@ def test_rare_far_off_clusters_are_found(blobs, seed):
     assert ari(y, KMeans(5, random_state=seed).fit_predict(X.astype(np.float32))) == 1
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_long_sorted_input_saves_a_pass_and_misses_no_cluster(blobs, monkeypatch, seed):
+    monkeypatch.setattr("distcluster.storage.rows.MAX_BLOCK_ROWS", 256)
+    X, y = blobs(150_000, seed=seed)
+    X, y = X[np.argsort(y)], np.sort(y)
+    # Neither group has a row in the blocks that the first round reads.
+    for label, rows, offset in [(3, slice(300, 900), 50), (4, slice(1500, 1502), -1e5)]:
+        X[rows], y[rows] = X[rows] + offset, label
+    model = KMeans(5, random_state=seed).fit(X)
+    assert ari(y, model.labels_) == 1
+    assert model.n_passes_ - model.n_iter_ == 3
+
+
 @pytest.mark.parametrize(("k", "unit"), [(2, 1.0), (64, 1.0), (8, 1e-9), (8, 1e9)])
 def test_seeding_passes_depend_on_neither_k_nor_units(blobs, k, unit):
     model = KMeans(k, random_state=0).fit(unit * blobs(30_000)[0])

@@ -43,7 +43,7 @@ def growth(millions: int, smaller: int | None = None) -> list[Case]:
         Case(
             f"growth/{name}-{millions}M",
             array,
-            [ours(cls)],
+            [ours(cls), *[plain_read("X.zarr")] * (cls == "KMeans")],
             [PASSES],
             grows_from=smaller and f"growth/{name}-{smaller}M",
         )

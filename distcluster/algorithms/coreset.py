@@ -1,4 +1,4 @@
-"""A small weighted sample that stands for all rows, in two passes.
+"""A small weighted sample that stands for all rows, in at most two passes.
 
 This is k-means|| (Bahmani et al., 2012) with a uniform first round. The second round draws rows
 by their squared distance from centres seeded on the first, so a rare, far-off cluster is sure to
@@ -18,9 +18,10 @@ from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.centers import Centers
 from distcluster.kernels.frame import dense
-from distcluster.storage.rows import BLOCK_VALUES, Grid, MemoryRows, Rows, Span, stack
+from distcluster.storage.rows import BLOCK_VALUES, Grid, MemoryRows, Rows, Span, ThinnedRows, stack
 
 MAX_VALUES = 2**25
+FIRST_ROUND_BLOCKS = 64
 Drawn = list[tuple[Block, Array]]
 
 
@@ -40,7 +41,7 @@ def coreset(runtime: Runtime, data: Data, total: float, size: int, k: int, seed:
     n = data.rows.shape[0]
     if n <= 1.5 * size:
         return _draw(runtime, data, _everything, (seed, 0))
-    first = sample(runtime, data, total, max(size // 4, 2 * k), seed)
+    first = _first_round(runtime, data, total, max(size // 4, 2 * k), seed)
     # Distances to at most one panel or two tell far rows from ordinary ones at little cost.
     points, distances = grow(runtime.on_client(), first, min(k, 32), np.random.default_rng(seed))
     cost = max(float(weights_of(first) @ distances), np.finfo(float).tiny * size)
@@ -97,6 +98,16 @@ def in_memory(X: Block, weights: Array, k: int) -> Data:
         worthwhile = 8 * rows.width * n // max(X.nnz, 1) + 1
     grid = Grid(n, -(-n // min(8, -(-n // worthwhile))))
     return Data(MemoryRows(X, grid), MemoryRows(weights, grid))
+
+
+def _first_round(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> Data:
+    """It only has to show what ordinary rows are like, so a long input need not be read whole."""
+    stride = min(len(data.rows.grid) // FIRST_ROUND_BLOCKS, data.rows.shape[0] // (4 * size))
+    if stride < 2 or data.weights:  # All the weight might be in the blocks that are left out.
+        return sample(runtime, data, total, size, seed)
+    some = ThinnedRows(data.rows, stride)
+    drawn = sample(runtime, Data(some), some.shape[0], size, seed)
+    return in_memory(drawn.rows.whole(), weights_of(drawn) * total / some.shape[0], 16)
 
 
 def _draw(

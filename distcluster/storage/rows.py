@@ -211,6 +211,23 @@ class JoinedRows(Rows):
             self.source.expect(part)
 
 
+class ThinnedRows(Rows):
+    """The first of every `stride` whole blocks."""
+
+    def __init__(self, source: Rows, stride: int) -> None:
+        self.source, self.stride, step = source, stride, source.grid.step
+        self.grid = Grid(source.grid.n // step // stride * step, step)
+        self.shape, self.dtype = (self.grid.n, *source.shape[1:]), source.dtype
+        self.sparse, self.in_memory = source.sparse, source.in_memory
+
+    def read(self, start: int, stop: int) -> Block:
+        parts = []
+        for first, last in self.grid.cut(start, stop):
+            skipped = first // self.grid.step * self.grid.step * (self.stride - 1)
+            parts.append(self.source.read(first + skipped, last + skipped))
+        return stack(parts)
+
+
 def slice_rows(block: Block, start: int, stop: int) -> Block:
     """Take a range of rows without copying them, which SciPy's own slicing would do."""
     stop = min(stop, block.shape[0])
