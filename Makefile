@@ -13,7 +13,7 @@ demo: $(VENV)/installed
 	$(BIN)/python examples/digits.py
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # These two need Linux, and the programs that .ci/install provides.
 test-cluster: $(VENV)/installed
