@@ -67,7 +67,6 @@ def test_sparse_rows_are_made_canonical_without_changing_the_input(opened):
         {"chunks": (3000, 4), "zarr_format": 2},
         {"chunks": (3000, 4), "zarr_format": 2, "order": "F"},
     ],
-    ids=str,
 )
 def test_zarr_is_read_in_place_whatever_its_layout(opened, assert_rows, X, tmp_path, layout):
     zarr.create_array(tmp_path / "x", data=X, **layout)
