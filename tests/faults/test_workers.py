@@ -1,14 +1,18 @@
 """What is sent to workers, what they keep, and what happens when a task runs twice."""
 
-import gc
+import json
 import pickle
+import subprocess
+import sys
 import uuid
+from collections import Counter
+from pathlib import Path
 
 import fsspec
 import numpy as np
 import pytest
 
-from distcluster import KMeans, read
+from distcluster import read
 from distcluster.engine import memory
 from distcluster.engine.cluster import Cluster
 from distcluster.engine.job import Job
@@ -73,24 +77,12 @@ def test_graphs_do_not_grow_with_the_iterations(cases, client, passes):
 
 
 @pytest.mark.parametrize("on_workers", [False, True])
-def test_the_client_keeps_nothing_for_each_iteration(request, monkeypatch, on_workers):
-    X, counts, run = np.random.default_rng(0).normal(size=(9000, 6)), {}, Runtime.run
-    streams = request.getfixturevalue("client").cluster.scheduler.stream_comms if on_workers else {}
-
-    def counted(runtime, name, *arguments, **options):
-        if name in ("iteration 10", "iteration 50"):
-            for stream in list(streams.values()):  # The scheduler is in this process too.
-                stream.recent_message_log.clear()
-            gc.collect()
-            ours = [
-                x for x in gc.get_objects() if str(type(x).__module__).startswith("distcluster")
-            ]
-            counts[name] = len(ours)
-        return run(runtime, name, *arguments, **options)
-
-    monkeypatch.setattr(Runtime, "run", counted)
-    KMeans(30, init="random", n_init=1, tol=0, random_state=0).fit(X)
-    assert counts["iteration 50"] <= counts["iteration 10"] + 10
+def test_the_client_keeps_nothing_for_each_iteration(request, on_workers):
+    address = [request.getfixturevalue("client").scheduler.address] if on_workers else []
+    program = [sys.executable, Path(__file__).with_name("census.py"), *address]
+    censuses = json.loads(subprocess.check_output(program))
+    gained = Counter(censuses["iteration 50"]) - Counter(censuses["iteration 10"])
+    assert gained.total() <= 10, gained  # One object for each iteration would make 40.
 
 
 @pytest.mark.usefixtures("passes")
