@@ -1,5 +1,7 @@
 """The compiled E-step against plain NumPy and SciPy, on shapes that leave vectors part empty."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -49,3 +51,16 @@ def test_moments_and_responsibilities_match_their_definitions(monkeypatch, kind,
                 np.testing.assert_allclose(found, right, atol=tolerance * b)
         likelihood = model.moments(block, None).log_likelihood
         assert likelihood == pytest.approx(logs.sum(), rel=tolerance)
+
+
+@pytest.mark.parametrize(("kind", "k", "d"), [("full", 64, 128), ("tied", 1024, 4)])
+def test_prediction_makes_no_room_for_moments(kind, k, d):
+    model, _ = random_mixture(np.random.default_rng(0), kind, k, d)
+    model.posterior(None, X := np.zeros((8, d)))  # Compiles, and factors the covariances.
+    tracemalloc.start()
+    try:
+        model.posterior(None, X)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2**21  # The moments would take 8 MB.

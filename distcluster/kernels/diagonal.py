@@ -28,10 +28,10 @@ class Form(NamedTuple):
         terms = np.stack([factors.T, -(means * factors).T], axis=1).reshape(-1, len(means))
         return cls(np.ascontiguousarray(means, dtype), in_quads(terms, dtype))
 
-    def room(self, tile: Tile) -> Room:
-        count, _, lanes = tile.panels.shape
+    def room(self, tile: Tile, summing: bool) -> Room:
+        (count, _, lanes), (k, d) = tile.panels.shape, self.means.shape
         scratch = np.empty(count, np.int64), aligned((count, lanes), self.means.dtype, None)
-        return Room(np.zeros(len(self.means)), np.zeros((2, *self.means.shape)), *scratch)
+        return Room(np.zeros(k * summing), np.zeros((2, k * summing, d)), *scratch)
 
     def moments(self, room: Room) -> tuple[Array, Array, Array]:
         return room.totals, room.sums[0], room.sums[1]

@@ -40,19 +40,25 @@ class Standard(NamedTuple):
         """Map rows (b, d) to responsibilities (b, k) and log densities (b,)."""
         b, k = block.shape[0], len(self.offsets)
         shares = np.empty((b + simd.LANES, -(-k // 8) * 8), self.offsets.dtype)
-        return shares[:b, :k], self._run(block, None, None, shares)[1]
+        return shares[:b, :k], self._logs(self._run(block, None, None, shares)[1])
 
     def moments(
         self, block: Block, weights: Array | None, labels: Array | None
     ) -> tuple[Array, Array, Array, float]:
         """Each component's weight and moments about its mean, and the log-likelihood."""
-        room, logs = self._run(block, weights, labels, np.empty((0, 0), self.offsets.dtype))
-        likelihood = logs.sum() if weights is None else weights @ logs
-        return *self.form.moments(room), float(likelihood) if labels is None else 0.0
+        room, parts = self._run(block, weights, labels, np.empty((0, 0), self.offsets.dtype))
+        if labels is not None:
+            return *self.form.moments(room), 0.0
+        logs = self._logs(parts)
+        return *self.form.moments(room), float(logs.sum() if weights is None else weights @ logs)
+
+    def _logs(self, parts: Array) -> Array:
+        return np.add(parts[0], np.log(parts[1]), dtype=np.float64) + self.constant
 
     def _run(
         self, block: Block, weights: Array | None, labels: Array | None, shares: Array
     ) -> tuple[Any, Array]:
+        """Return the room, which has sums if `shares` is empty, and `softmax`'s peaks and sums."""
         (b, d), dtype, k = block.shape, self.offsets.dtype, len(self.offsets)
         lanes = simd.BYTES // dtype.itemsize
         count = -(-min(b, self.tile_rows()) // lanes)
@@ -63,7 +69,7 @@ class Standard(NamedTuple):
             aligned((count, -(-k // 8) * 8 + 1, lanes), dtype, None),
             np.empty(count * lanes, dtype),
         )
-        room, parts = self.form.room(tile), np.ones((2, b + lanes), dtype)
+        room, parts = self.form.room(tile, not len(shares)), np.empty((2, b + lanes), dtype)
         weights = frozen(np.empty(0) if weights is None else weights, np.float64)
         labels = frozen(np.empty(0) if labels is None else labels, np.int32)
         largest = float(np.finfo(dtype).max) / 4
@@ -71,7 +77,7 @@ class Standard(NamedTuple):
         for at in range(0, b, step):
             inputs = frozen(dense(block[at : at + step])), weights[at:], labels[at:]
             _visit(self, room, tile, *inputs, largest, parts[0, at:], parts[1, at:], shares[at:])
-        return room, np.add(parts[0, :b], np.log(parts[1, :b]), dtype=np.float64) + self.constant
+        return room, parts[:, :b]
 
 
 @compiled

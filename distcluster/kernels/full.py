@@ -41,8 +41,9 @@ class Form(NamedTuple):
         lanes = simd.BYTES // np.dtype(dtype).itemsize
         return cls(padded(means, lanes, dtype), in_quads(factors, dtype))
 
-    def room(self, tile: Tile) -> Room:
+    def room(self, tile: Tile, summing: bool) -> Room:
         (k, width), dtype, most = self.means.shape, self.means.dtype, BATCH + simd.LANES
+        k *= summing
         sums = np.zeros(k), aligned((k, width), np.float64), aligned((k, width, width), np.float64)
         batch = np.empty(most, np.int64), np.empty(most, dtype), aligned((most, width), dtype, None)
         return Room(*sums, *batch)

@@ -66,7 +66,7 @@ class Gaussians:
 
     def posterior(self, summarize: Callable[[Array], Array] | None, block: Block) -> Array:
         """Map rows (b, d) to a function of their responsibilities (·, k), or to log densities."""
-        step, parts = self._double.tile_rows(), []
+        step, parts = self._double.tile_rows(), []  # A whole block's responsibilities may not fit.
         for start in range(0, block.shape[0], step):
             shares, logs = self._double.shares_and_logs(block[start : start + step])
             parts.append(summarize(shares) if summarize else logs)

@@ -44,11 +44,11 @@ class Form(NamedTuple):
         quads = in_quads(means, dtype), in_quads(factors[0], dtype)
         return cls(np.ascontiguousarray(means, dtype), *quads, spheres)
 
-    def room(self, tile: Tile) -> Room:
+    def room(self, tile: Tile, summing: bool) -> Room:
         lanes, dtype = tile.panels.shape[2], self.means.dtype
         width = -(-sum(self.means.shape) // lanes) * lanes
         scratch = aligned((BATCH, width), dtype, None), aligned((width + OUTPUTS, lanes), dtype)
-        return Room(aligned((width, width), np.float64), *scratch)
+        return Room(aligned((width * summing, width), np.float64), *scratch)
 
     def moments(self, room: Room) -> tuple[Array, Array, Array]:
         means, (k, d) = self.means.astype(np.float64), self.means.shape
