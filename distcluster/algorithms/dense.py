@@ -11,6 +11,7 @@ from distcluster.algorithms.operator import Operator
 from distcluster.algorithms.tiles import StoredTiles, Tiles, packed_grid, pair_at, pair_number
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
+from distcluster.kernels.products import Products
 from distcluster.storage.rows import Grid, Rows, Span
 
 MAX_PANEL_TILES = 8
@@ -36,18 +37,13 @@ def product(
 
 
 def _multiply(tiles: Tiles, panels: Grid, tall: Rows, place: Span) -> tuple[Array, Array]:
-    spans = [panels.span(number) for number in pair_at(place.number)]
-    (left, right), (top, bottom) = np.zeros((2, 2, panels.step, tall.width), np.float32)
-    for block, span in zip((left, right), spans, strict=True):
-        block[: span.stop - span.start] = tall.block(span)
-    rows, columns = (list(tiles.grid.covering(span.start, span.stop)) for span in spans)
-    pairs, t = [(i, j) for j in columns for i in rows if i <= j], tiles.grid.step
+    down, across = (panels.span(number) for number in pair_at(place.number))
+    products = Products(tall.block(down), tall.block(across), panels.step, tiles.grid.step)
+    rows, columns = (list(tiles.grid.covering(span.start, span.stop)) for span in (down, across))
+    pairs = [(i, j) for j in columns for i in rows if i <= j]
     for (i, j), tile in zip(pairs, tiles.each(pairs), strict=True):
-        a, b = i.start - spans[0].start, j.start - spans[1].start
-        top[a : a + t] += tile @ right[b : b + t]
-        if i != j:
-            bottom[b : b + t] += (left[a : a + t].T @ tile).T
-    return top, bottom
+        products.add(tile, i.start - down.start, j.start - across.start, i != j)
+    return products.sums()
 
 
 def _add_up(panels: Grid, tops: Rows, bottoms: Rows, span: Span) -> Array:

@@ -138,7 +138,8 @@ def _dense(embedder: Embedder, source: Tiles, facts: Any, store: bool) -> Embedd
     def build(_: Stage) -> DenseAffinity:
         return build_affinity(embedder.runtime, source, store)
 
-    found = embedder.runtime.stage("affinity", ("dense", facts, store), DenseAffinity, build)
+    settings = "dense", facts, store, source.grid.step
+    found = embedder.runtime.stage("affinity", settings, DenseAffinity, build)
     tiles = StoredTiles(source.grid, found.packed) if found.packed else source
     return embedder.dense(tiles, found.degrees)
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +18,12 @@ from distcluster.kernels.frame import dense
 from distcluster.kernels.simd import LANES
 from distcluster.storage.rows import Grid, Rows, Span, WritableRows
 
-READ_AHEAD = 2
-
 
 def tile_grid(n: int) -> Grid:
     """Tiles of up to 16 MB, all of a size so that little of the last is padding."""
-    count = -(-n // min(2048, max(512, n // 8)))
-    return Grid(n, LANES * -(-n // (count * LANES)))
+    count = -(-n // min(2032, max(496, n // 8)))
+    # With an odd number of vectors in a row, a column does not crowd into a few sets of the cache.
+    return Grid(n, LANES * (-(-n // (count * LANES)) | 1))
 
 
 def pair_number(i: int, j: int) -> int:
@@ -136,18 +134,16 @@ class StoredTiles(Tiles):
         return tile
 
     def each(self, pairs: Sequence[tuple[Span, Span]]) -> Iterator[Array]:
-        """Read the next tiles while this one is multiplied."""
+        """Read the next tile while this one is multiplied."""
         if self.source or len(pairs) == 1:
             yield from super().each(pairs)
             return
         with ThreadPoolExecutor(1) as reader:
-            coming: deque[Future[Array]] = deque()
-            for pair in pairs:
-                coming.append(reader.submit(self.tile, *pair))
-                if len(coming) > READ_AHEAD:
-                    yield coming.popleft().result()
-            while coming:
-                yield coming.popleft().result()
+            coming = reader.submit(self.tile, *pairs[0])
+            for pair in pairs[1:]:
+                tile, coming = coming.result(), reader.submit(self.tile, *pair)
+                yield tile
+            yield coming.result()
 
     def _place(self, left: Span, right: Span) -> Span:
         return self.packed.grid.span(pair_number(left.number, right.number))
