@@ -15,8 +15,9 @@ from distcluster.kernels.gaussians import Gaussians
 def random_mixture(rng, kind, k, d):
     roots = rng.normal(size=(1 if kind == "tied" else k, d, d))
     matrices = roots @ roots.transpose(0, 2, 1) / d + np.eye(d)
-    matrices = matrices * np.eye(d) if kind == "diag" else matrices
-    stored = np.einsum("kii->ki", matrices) if kind == "diag" else matrices
+    masked = {"diag": matrices, "spherical": matrices[:, :1, :1]}
+    matrices = masked[kind] * np.eye(d) if kind in masked else matrices
+    stored = np.einsum("kii->ki", matrices) if kind in masked else matrices
     model = Gaussians(rng.dirichlet(np.full(k, 5.0)), 3 + rng.normal(size=(k, d)), stored)
     return model, np.broadcast_to(matrices, (k, d, d))
 
@@ -25,10 +26,11 @@ def plain_moments(model, kind, X, amounts):
     gaps = X - model.means[:, None]
     second = np.einsum("bk,kbi,kbj->kij", amounts, gaps, gaps, optimize=True)
     by_kind = {"full": second, "tied": second.sum(axis=0)[None], "diag": second.diagonal(0, 1, 2)}
+    by_kind["spherical"] = by_kind["diag"].mean(axis=1)
     return amounts.sum(axis=0), np.einsum("bk,kbi->ki", amounts, gaps), by_kind[kind]
 
 
-@pytest.mark.parametrize("kind", ["full", "tied", "diag"])
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 2e-4), (np.float64, 1e-10)])
 def test_moments_and_responsibilities_match_their_definitions(monkeypatch, kind, dtype, tolerance):
     monkeypatch.setattr(expectation, "TILE_VALUES", 0)  # Tiles of 256 rows.
@@ -45,11 +47,13 @@ def test_moments_and_responsibilities_match_their_definitions(monkeypatch, kind,
         for found, right in zip(model.shares_and_logs(block), (shares, logs), strict=True):
             np.testing.assert_allclose(found, right, atol=tolerance)
         for given, amounts in ((None, shares), (labels, np.eye(k)[labels])):
-            moments = model.moments(block, weights, given)
+            moments = model.moments(block, weights, given, spheres := kind == "spherical")
+            if spheres:
+                moments = moments._replace(second=moments.second.mean(axis=1))
             expected = plain_moments(model, kind, X, amounts * weights[:, None])
             for found, right in zip(moments[:3], expected, strict=True):
                 np.testing.assert_allclose(found, right, atol=tolerance * b)
-        likelihood = model.moments(block, None).log_likelihood
+        likelihood = model.moments(block, None, spheres=spheres).log_likelihood
         assert likelihood == pytest.approx(logs.sum(), rel=tolerance)
 
 
@@ -64,3 +68,15 @@ def test_prediction_makes_no_room_for_moments(kind, k, d):
     finally:
         tracemalloc.stop()
     assert peak < 2**21  # The moments would take 8 MB.
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+def test_a_row_of_no_weight_adds_nothing_though_its_square_overflows(kind):
+    rng = np.random.default_rng(0)
+    model, X = random_mixture(rng, kind, 5, 3)[0], np.float32(3 + rng.normal(size=(40, 3)))
+    X[0], weights = 1e25, np.r_[0.0, np.ones(39)]
+    found, right = (
+        model.moments(X[i:], weights[i:], spheres=kind == "spherical") for i in range(2)
+    )
+    for a, b in zip(found, right, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-3)

@@ -17,7 +17,7 @@ def main():
         models = [
             KMeans(3),
             KMeans(40),
-            *(GaussianMixture(3, covariance_type=x) for x in ("full", "tied", "diag")),
+            *(GaussianMixture(3, covariance_type=x) for x in ("full", "tied", "diag", "spherical")),
         ]
         models += [
             SpectralClustering(3, affinity=x, max_iter=3)

@@ -141,7 +141,7 @@ class EM:
 
     def expect(self, memo: Memo, block: Block, weights: Array | None) -> Moments:
         labels = self.partition(block) if self.partition else None
-        return self.gaussians.moments(block, weights, labels)
+        return self.gaussians.moments(block, weights, labels, self.family.kind == "spherical")
 
     def maximize(self, summary: Moments, runtime: Runtime, data: Data) -> Step:
         gaussians = self.family.update(self.gaussians, summary)

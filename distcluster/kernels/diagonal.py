@@ -1,4 +1,4 @@
-"""The loops of EM for diagonal covariances, of which spherical ones are a case."""
+"""The loops of EM for diagonal covariances."""
 
 from __future__ import annotations
 

@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distcluster.arrays import Array, Block, aligned
-from distcluster.kernels import diagonal, full, simd, tied
+from distcluster.kernels import diagonal, full, simd, spherical, tied
 from distcluster.kernels.densities import Tile, softmax, standardize, unpack
 from distcluster.kernels.frame import dense
 from distcluster.kernels.jit import by_type, compiled, frozen
 from distcluster.kernels.pairs import pack
 
 TILE_VALUES = 2**18
-Form = diagonal.Form | tied.Form | full.Form
+TILE_ROWS = 768  # More spill out of the cache, and fewer fetch wide components too often.
+Form = diagonal.Form | spherical.Form | tied.Form | full.Form
 
-_squares = by_type({kind.Form: kind.squares for kind in (diagonal, tied, full)})
-_add_moments = by_type({kind.Form: kind.add_moments for kind in (diagonal, tied, full)})
+_KINDS = diagonal, spherical, tied, full
+_squares = by_type({kind.Form: kind.squares for kind in _KINDS})
+_add_moments = by_type({kind.Form: kind.add_moments for kind in _KINDS})
 
 
 class Standard(NamedTuple):
@@ -32,9 +34,6 @@ class Standard(NamedTuple):
     offsets: Array  # (k,) each component's log weight and log determinant, less the constant
     constant: float
     negligible: Array  # (k,) responsibilities that the moments may leave out
-
-    def tile_rows(self) -> int:
-        return max(256, TILE_VALUES // (len(self.offsets) + len(self.origin)) // 256 * 256)
 
     def shares_and_logs(self, block: Block) -> tuple[Array, Array]:
         """Map rows (b, d) to responsibilities (b, k) and log densities (b,)."""
@@ -61,7 +60,8 @@ class Standard(NamedTuple):
         """Return the room, which has sums if `shares` is empty, and `softmax`'s peaks and sums."""
         (b, d), dtype, k = block.shape, self.offsets.dtype, len(self.offsets)
         lanes = simd.BYTES // dtype.itemsize
-        count = -(-min(b, self.tile_rows()) // lanes)
+        affordable = max(256, TILE_VALUES // (k + d) // 256 * 256)
+        count = -(-min(b, affordable, TILE_ROWS) // lanes)
         # With an odd length, a panel's column does not share its set of the cache with the next's.
         tile = Tile(
             aligned((count * lanes, -(-d // lanes) * lanes), dtype),
@@ -73,7 +73,7 @@ class Standard(NamedTuple):
         weights = frozen(np.empty(0) if weights is None else weights, np.float64)
         labels = frozen(np.empty(0) if labels is None else labels, np.int32)
         largest = float(np.finfo(dtype).max) / 4
-        step = b if isinstance(block, np.ndarray) else len(tile.rows)
+        step = b if isinstance(block, np.ndarray) else affordable
         for at in range(0, b, step):
             inputs = frozen(dense(block[at : at + step])), weights[at:], labels[at:]
             _visit(self, room, tile, *inputs, largest, parts[0, at:], parts[1, at:], shares[at:])

@@ -10,16 +10,18 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
 
 from distcluster.arrays import Array, Block
-from distcluster.kernels import diagonal, full, tied
+from distcluster.kernels import diagonal, full, spherical, tied
 from distcluster.kernels.expectation import Standard
 from distcluster.kernels.frame import padded
 
+SHARES_AT_ONCE = 2**18  # A whole block's responsibilities may not fit in memory.
 NEGLIGIBLE = {np.float32: 4e-6, np.float64: 1e-14}  # The most of its weight that a component loses.
 
 
@@ -66,26 +68,37 @@ class Gaussians:
 
     def posterior(self, summarize: Callable[[Array], Array] | None, block: Block) -> Array:
         """Map rows (b, d) to a function of their responsibilities (·, k), or to log densities."""
-        step, parts = self._double.tile_rows(), []  # A whole block's responsibilities may not fit.
+        form, step, parts = self._form(np.float64), max(256, SHARES_AT_ONCE // len(self.means)), []
         for start in range(0, block.shape[0], step):
-            shares, logs = self._double.shares_and_logs(block[start : start + step])
+            shares, logs = form.shares_and_logs(block[start : start + step])
             parts.append(summarize(shares) if summarize else logs)
         return np.concatenate(parts)
 
     def shares_and_logs(self, block: Block) -> tuple[Array, Array]:
         """Both responsibilities (b, k) and log densities (b,), in the precision of an E-step."""
-        return self._form_for(block).shares_and_logs(block)
+        return self._form(self._precision(block)).shares_and_logs(block)
 
-    def moments(self, block: Block, weights: Array | None, labels: Array | None = None) -> Moments:
-        """The E-step on rows (b, d) with weights (b,). Any `labels` stand for responsibilities."""
-        form, units = self._form_for(block) if labels is None else self._double, self._units
+    def moments(
+        self,
+        block: Block,
+        weights: Array | None,
+        labels: Array | None = None,
+        spheres: bool = False,
+    ) -> Moments:
+        """The E-step on rows (b, d) with weights (b,). Any `labels` stand for responsibilities.
+
+        Of `spheres`, only the second moments' mean over the columns is wanted.
+        """
+        if labels is None:
+            form = self._form(self._precision(block), spherical if spheres else None)
+        else:
+            form = self._form(np.float64)
         totals, first, second, log_likelihood = form.moments(block, weights, labels)
-        second *= np.outer(units, units) if self.matrices else units**2
-        return Moments(totals, first * units, second, log_likelihood)
+        second *= np.outer(self._units, self._units) if self.matrices else self._units**2
+        return Moments(totals, first * self._units, second, log_likelihood)
 
-    def _form_for(self, block: Block) -> Standard:
-        single = block.dtype == np.float32 and self._float32_is_enough
-        return self._single if single else self._double
+    def _precision(self, block: Block) -> Any:
+        return np.float32 if block.dtype == np.float32 and self._float32_is_enough else np.float64
 
     @cached_property
     def _origin(self) -> Array:
@@ -93,7 +106,9 @@ class Gaussians:
 
     @cached_property
     def _units(self) -> Array:
-        return np.sqrt(self.weights @ (self.variances + (self.means - self._origin) ** 2))
+        units = np.sqrt(self.weights @ (self.variances + (self.means - self._origin) ** 2))
+        spheres = not self.matrices and (self.variances == self.variances[:, :1]).all()
+        return np.full_like(units, units.max()) if spheres else units
 
     @cached_property
     def _float32_is_enough(self) -> bool:
@@ -105,15 +120,17 @@ class Gaussians:
         return bool(gains.max() < 3e6 and self.weights @ gains**2 < 1e9)
 
     @cached_property
-    def _single(self) -> Standard:
-        return self._standardized(np.float32)
+    def _forms(self) -> dict[Any, Standard]:
+        return {}
 
-    @cached_property
-    def _double(self) -> Standard:
-        return self._standardized(np.float64)
+    def _form(self, dtype: Any, kind: ModuleType | None = None) -> Standard:
+        kind = kind or (tied if self.tied else full if self.matrices else diagonal)
+        if (key := (dtype, kind.Form)) not in self._forms:
+            self._forms[key] = self._standardized(dtype, kind)
+        return self._forms[key]
 
-    def _standardized(self, dtype: Any) -> Standard:
-        units, kind = self._units, tied if self.tied else full if self.matrices else diagonal
+    def _standardized(self, dtype: Any, kind: ModuleType) -> Standard:
+        units = self._units
         factors = self.factors * (units[:, None] if self.matrices else units)
         form = kind.Form.of((self.means - self._origin) / units, factors, dtype)
         # Only the offsets' differences go through the working precision.
