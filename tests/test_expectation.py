@@ -80,3 +80,26 @@ def test_a_row_of_no_weight_adds_nothing_though_its_square_overflows(kind):
     )
     for a, b in zip(found, right, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-3)
+
+
+@pytest.mark.parametrize("stray", [False, True])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_a_collapsed_component_keeps_float64_among_float32_rows(form, stray):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        k, d = rng.integers(4, 9), rng.integers(4, 20)
+        model, X = random_mixture(rng, "full", k, d)[0], np.float32(3 + rng.normal(size=(500, d)))
+        own, weights = X[:3].astype(np.float64), rng.integers(1, 4, 500) / 2
+        shares = np.r_[0.006, np.full(k - 1, 0.994 / (k - 1))]
+        model.means[0], model.covariances[0] = own.mean(0), np.cov(own.T) + 1e-7 * np.eye(d)
+        if stray:  # Far along a direction in which only the collapsed component is wide.
+            model.covariances[0, 0, 0], X[3] = 1e4, own.mean(0) + 1e4 * np.eye(d)[0]
+        model = Gaussians(shares, model.means, model.covariances)
+        assert model._collapsed is not None
+
+        found, right = model.moments(form(X), weights), model.moments(np.float64(X), weights)
+        assert right.weights[0] == pytest.approx(weights[: 3 + stray].sum(), rel=1e-3)
+        for a, b in zip(found[:3], right[:3], strict=True):
+            np.testing.assert_allclose(a[0], b[0], rtol=1e-11, atol=1e-11)
+            np.testing.assert_allclose(a, b, atol=0.02)
+        assert found.log_likelihood == pytest.approx(right.log_likelihood, rel=1e-6)

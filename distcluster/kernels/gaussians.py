@@ -23,6 +23,8 @@ from distcluster.kernels.frame import padded
 
 SHARES_AT_ONCE = 2**18  # A whole block's responsibilities may not fit in memory.
 NEGLIGIBLE = {np.float32: 4e-6, np.float64: 1e-14}  # The most of its weight that a component loses.
+MOST_GAIN, MOST_MEAN_SQUARED_GAIN = 3e6, 1e9  # For sums in float32.
+MOST_GAIN_FROM_AFAR = 1e10  # Float32 still tells that a row is far from such a component.
 
 
 class Moments(NamedTuple):
@@ -89,13 +91,34 @@ class Gaussians:
 
         Of `spheres`, only the second moments' mean over the columns is wanted.
         """
-        if labels is None:
-            form = self._form(self._precision(block), spherical if spheres else None)
-        else:
-            form = self._form(np.float64)
+        if labels is not None:
+            return self._moments(self._form(np.float64), block, weights, labels)
+        if block.dtype == np.float32 and self._collapsed is not None:
+            return self._moments_in_both_precisions(block, weights)
+        form = self._form(self._precision(block), spherical if spheres else None)
+        return self._moments(form, block, weights)
+
+    def _moments(
+        self, form: Standard, block: Block, weights: Array | None, labels: Array | None = None
+    ) -> Moments:
         totals, first, second, log_likelihood = form.moments(block, weights, labels)
         second *= np.outer(self._units, self._units) if self.matrices else self._units**2
         return Moments(totals, first * self._units, second, log_likelihood)
+
+    def _moments_in_both_precisions(self, block: Block, weights: Array | None) -> Moments:
+        """Spend float64 only on the rows that a collapsed component might own."""
+        assert self._collapsed is not None
+        (chosen, theirs), double = self._collapsed, self._form(np.float64)
+        weights = np.ones(block.shape[0]) if weights is None else weights
+        # A small determinant wins back at most log(gain) of the squared distance for each column.
+        reach = (np.log(MOST_GAIN_FROM_AFAR) + 2) * block.shape[1] + 200
+        near = theirs.shares_and_logs(block)[1] > theirs.constant + theirs.offsets.min() - reach / 2
+        found = self._moments(self._form(np.float32), block, weights * ~near)
+        if found.weights[chosen].any():  # A row that is still farther from all the others.
+            return self._moments(double, block, weights)
+        return (
+            found.merge(self._moments(double, block[near], weights[near])) if near.any() else found
+        )
 
     def _precision(self, block: Block) -> Any:
         return np.float32 if block.dtype == np.float32 and self._float32_is_enough else np.float64
@@ -111,13 +134,32 @@ class Gaussians:
         return np.full_like(units, units.max()) if spheres else units
 
     @cached_property
-    def _float32_is_enough(self) -> bool:
+    def _gains(self) -> Array:
+        """How much whitening magnifies the rounding of each covariance."""
         reach = (self.means - self._origin) ** 2 + self.variances
         whitened = reach[:, None] @ self.factors**2 if self.matrices else reach * self.factors**2
-        # Whitening magnifies the rounding of a covariance by `gains`, and a component's relative
-        # error costs its weight times the square in likelihood.
-        gains = whitened.reshape(len(reach), -1).max(axis=1)
-        return bool(gains.max() < 3e6 and self.weights @ gains**2 < 1e9)
+        return whitened.reshape(len(reach), -1).max(axis=1)
+
+    @cached_property
+    def _float32_is_enough(self) -> bool:
+        # A component's relative error costs its weight times the square in likelihood.
+        gains = self._gains
+        return bool(gains.max() < MOST_GAIN and self.weights @ gains**2 < MOST_MEAN_SQUARED_GAIN)
+
+    @cached_property
+    def _collapsed(self) -> tuple[Array, Standard] | None:
+        """If only a few light components need float64: which, and the mixture of those."""
+        gains, k = self._gains, len(self.means)
+        if self._float32_is_enough or self.tied or not self.matrices:
+            return None
+        chosen = (gains >= MOST_GAIN) | (k * self.weights * gains**2 >= MOST_MEAN_SQUARED_GAIN)
+        weight = self.weights[chosen].sum()
+        if not (gains.max() < MOST_GAIN_FROM_AFAR and chosen.mean() <= 1 / 4 and weight < 0.1):
+            return None
+        theirs = Gaussians(
+            self.weights[chosen] / weight, self.means[chosen], self.covariances[chosen]
+        )
+        return chosen, theirs._form(np.float64)
 
     @cached_property
     def _forms(self) -> dict[Any, Standard]:
