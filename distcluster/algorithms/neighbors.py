@@ -175,8 +175,10 @@ def all_neighbors(runtime: Runtime, index: Index, count: int) -> tuple[Rows, Row
     """For each point, its `count` nearest others and their squared distances."""
     points = runtime.cached(index.points)
     m, width = points.shape[0], 1 if points.sparse else points.width
-    # A task packs each cell that it visits, so it should bring many queries.
-    grid = Grid(m, min(max(1024, -(-m // 16)), 2**16, max(256, QUERY_VALUES // width)))
+    # A task packs each cell that it visits, so it should bring many queries. But a run that is
+    # killed loses a block for each thread, so a long one has more of them.
+    shared = max(1024, min(4096, -(-m // 16)), -(-m // 32))
+    grid = Grid(m, min(shared, 2**16, max(256, QUERY_VALUES // width)))
     count = min(count, m - 1)
     found = runtime.allocate(grid, (count,), np.int32, "neighbors")
     squares = runtime.allocate(grid, (count,), np.float32, "squares")
