@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from jobs import JOBS, Fit, upload
-from mishaps import MISHAPS, endure, new_folder
+from mishaps import MEMORY_LIMITS, MISHAPS, endure, new_folder
 from sites import Site, make_network
 
 SEEDS_PER_JOB = 5
@@ -33,7 +33,9 @@ _unbroken = {}
 def _stages(site, name):
     if name not in _unbroken:
         site.staff(2)
-        _unbroken[name] = list(Fit(upload(site, name), name, new_folder()))
+        # The number of passes can depend on the memory, so it must be a trial's.
+        fit = Fit(upload(site, name), name, new_folder(), memory_limit=MEMORY_LIMITS[0])
+        _unbroken[name] = list(fit)
     return _unbroken[name]
 
 
