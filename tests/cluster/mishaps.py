@@ -9,7 +9,6 @@ from jobs import Fit, on_threads, upload
 from distcluster.engine.cluster import ClusterError
 
 MISHAPS = ("lose a worker", "gain a worker", "kill the client", "kill the scheduler")
-MEMORY_LIMITS = ("2GB", "400MB")  # Attempts take turns with these.
 
 
 def new_folder():
@@ -22,7 +21,7 @@ def endure(site, name, mishap, is_time, delay=0.01):
     for attempt in range(20):
         site.staff(2)
         before = struck
-        fit = Fit(source, name, work_dir, memory_limit=MEMORY_LIMITS[attempt % 2])
+        fit = Fit(source, name, work_dir, memory_limit=("2GB", "400MB")[attempt % 2])
         for stage in fit.stages(held=False):
             if struck > before and mishap.startswith("kill"):
                 continue

@@ -4,13 +4,12 @@ tests/cluster/isolated .venv/bin/python tests/cluster/soak.py --first 0 --count 
 """
 
 import argparse
-import itertools
 import random
 import tempfile
 from pathlib import Path
 
 from jobs import JOBS, Fit, upload
-from mishaps import MEMORY_LIMITS, MISHAPS, endure, new_folder
+from mishaps import MISHAPS, endure, new_folder
 from sites import Site, make_network
 
 SEEDS_PER_JOB = 5
@@ -21,10 +20,18 @@ def trial(site, seed):
     rng, name = random.Random(seed), list(JOBS)[seed // SEEDS_PER_JOB % len(JOBS)]
     stages = _stages(site, name)
     stage = rng.choice(sorted(set(stages)))
-    moment = rng.choice([i for i, x in enumerate(stages) if x == stage])
-    mishap, passes = rng.choice(MISHAPS), itertools.count()
-    assert endure(site, name, mishap, lambda _: next(passes) == moment, rng.uniform(0, 0.06)) == 1
-    return f"{name}: {mishap} in {stage}, at pass {moment + 1} of {len(stages)}"
+    moment, mishap = rng.randrange(stages.count(stage)), rng.choice(MISHAPS)
+    seen, hit = [], []
+
+    def is_time(now):
+        # Checkpoints follow the clock and add passes, so this run may have fewer than that one.
+        seen.append(now)
+        if due := not hit and (seen.count(stage) > moment or now == stages[-1]):
+            hit.append(f"in {now}, at pass {len(seen)}")
+        return due
+
+    assert endure(site, name, mishap, is_time, rng.uniform(0, 0.06)) == 1
+    return f"{name}: {mishap} {hit[0]}"
 
 
 _unbroken = {}
@@ -33,9 +40,7 @@ _unbroken = {}
 def _stages(site, name):
     if name not in _unbroken:
         site.staff(2)
-        # The number of passes can depend on the memory, so it must be a trial's.
-        fit = Fit(upload(site, name), name, new_folder(), memory_limit=MEMORY_LIMITS[0])
-        _unbroken[name] = list(fit)
+        _unbroken[name] = list(Fit(upload(site, name), name, new_folder()))
     return _unbroken[name]
 
 
