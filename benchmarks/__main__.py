@@ -1,7 +1,5 @@
 """Time distcluster beside its peers, each run in a fresh process, and print Markdown tables."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import signal

@@ -1,7 +1,5 @@
 """The words that a case is written in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path

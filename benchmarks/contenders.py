@@ -1,7 +1,5 @@
 """Turns estimators into contenders. Each is imported only in the process that times it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from pkgutil import resolve_name

@@ -1,7 +1,5 @@
 """Generated data, in the forms that a case hands to its contenders."""
 
-from __future__ import annotations
-
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Synthetic data. Rows are drawn independently, so any number can be made block by block."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Public data sets, and ways to alter any input."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Calls a function in a fresh Python process."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import signal
@@ -10,13 +8,10 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import cloudpickle
 
 from benchmarks import machine
-
-T = TypeVar("T")
 
 
 class Failed(Exception):
@@ -27,7 +22,7 @@ class Failed(Exception):
         self.log = log
 
 
-def isolated(call: Callable[[], T], scratch: Path, time_limit: float | None = None) -> T:
+def isolated[T](call: Callable[[], T], scratch: Path, time_limit: float | None = None) -> T:
     """Return `call()`. Its temporary files go under `scratch`, and go away even if it crashes."""
     with tempfile.TemporaryDirectory(prefix="run-", dir=scratch) as name:
         folder = Path(name)

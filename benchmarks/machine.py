@@ -1,7 +1,5 @@
 """What the operating system can tell us or do for us. Memory and cache control need Linux."""
 
-from __future__ import annotations
-
 import os
 import platform
 from concurrent.futures import ThreadPoolExecutor

@@ -6,8 +6,6 @@ Each reading runs in a fresh process, after its imports, with the input in the p
 pyarrow only parses, and keeps nothing; distcluster also makes rows and writes them to its store.
 """
 
-from __future__ import annotations
-
 import argparse
 import multiprocessing
 import resource

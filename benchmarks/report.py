@@ -1,7 +1,5 @@
 """Writes outcomes as Markdown or JSON."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """What the trials add up to: medians, who reached the quality bar, and who is the best peer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from statistics import fmean, median
 

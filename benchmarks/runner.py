@@ -1,7 +1,5 @@
 """Runs cases: which contenders, in what order, and what is cleaned up afterwards."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase

@@ -7,8 +7,6 @@
 `traffic` reads the loopback interface's counters, so it needs a network to itself, and Linux.
 """
 
-from __future__ import annotations
-
 import argparse
 import multiprocessing
 import os

@@ -3,8 +3,6 @@
 Imports are late, so that what scoring needs is not counted in a contender's memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One contender's turn: warm up, time, note the memory, and only then score."""
 
-from __future__ import annotations
-
 import gc
 import tempfile
 import time

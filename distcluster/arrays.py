@@ -5,15 +5,15 @@ Throughout the package `n` counts all rows, `b` rows in a block, `d` features an
 
 import math
 import sys
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
-Sparse: TypeAlias = Any
+type Array = NDArray[Any]
+type Sparse = Any
 """A `scipy.sparse.csr_array`."""
-Block: TypeAlias = Any
+type Block = Any
 """Some rows of a matrix: an `Array` or a `Sparse`."""
 
 ALIGNMENT = 64

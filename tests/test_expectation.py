@@ -39,7 +39,7 @@ def test_moments_and_responsibilities_match_their_definitions(monkeypatch, kind,
         b, k, d = rng.choice([1, 15, 81, 256, 700]), rng.integers(2, 20), rng.integers(1, 36)
         model, matrices = random_mixture(rng, kind, k, d)
         X, weights = (3 + rng.normal(size=(b, d))).astype(dtype), rng.integers(0, 4, b) / 2
-        densities = map(multivariate_normal, model.means, matrices)
+        densities = map(multivariate_normal, model.means, matrices, strict=True)
         joint = np.log(model.weights) + np.column_stack([x.logpdf(X) for x in densities])
         logs, labels = logsumexp(joint, axis=1), rng.integers(k, size=b)
         shares, block = np.exp(joint - logs[:, None]), sp.csr_array(X) if rng.integers(2) else X

@@ -1,7 +1,5 @@
 """Choosing k, beside one fit at the largest k that is considered."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any

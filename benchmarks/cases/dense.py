@@ -1,7 +1,5 @@
 """Exact spectral clustering, with the n × n affinity on disk."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The sweep over default fits: from one base case for each estimator, one thing varies."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace

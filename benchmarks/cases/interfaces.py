@@ -1,7 +1,5 @@
 """The sweep over the ways in: files, S3, a cluster and the command line."""
 
-from __future__ import annotations
-
 import atexit
 import os
 import shutil

@@ -1,7 +1,5 @@
 """k-means in memory: the same iterations from the same start, and then everyone's defaults."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any

@@ -1,7 +1,5 @@
 """The sweep over what is done with a fitted model, and over choosing k."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Gaussian mixtures in memory: the time of one iteration, and then everyone's defaults."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

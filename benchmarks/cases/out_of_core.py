@@ -1,7 +1,5 @@
 """k-means and mixtures on Zarr: growth with the rows, and at 30 GB a pass beside its two limits."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from benchmarks import scores

@@ -1,7 +1,5 @@
 """Spark MLlib in local mode, which needs Java. Its input is cached before the clock starts."""
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Spectral clustering with only k given: quality on public data, and time at scale."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace

@@ -1,7 +1,5 @@
 """Fixed costs, which every other case leaves out: small warm fits, imports and compiling."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The affinities that are made from features: a neighbour graph, landmarks, and local scales."""
 
-from __future__ import annotations
-
 import operator
 from dataclasses import dataclass
 from functools import partial

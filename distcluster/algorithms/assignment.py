@@ -1,7 +1,5 @@
 """Finds clusters in a spectral embedding."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

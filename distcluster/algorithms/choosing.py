@@ -1,7 +1,5 @@
 """Chooses the number of clusters. All candidates share one solve, or one sample."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

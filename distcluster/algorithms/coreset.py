@@ -5,8 +5,6 @@ by their squared distance from centres seeded on the first, so a rare, far-off c
 be in it. Each row is weighted by the inverse of its chance, so sums over it are unbiased.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import partial

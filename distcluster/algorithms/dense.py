@@ -1,7 +1,5 @@
 """The dense operator: block matmuls that use each stored tile twice, as itself and transposed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

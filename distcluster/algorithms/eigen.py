@@ -5,8 +5,6 @@ their span, which is block Lanczos; with a preconditioner, it is block Davidson.
 full it shrinks to the Ritz vectors of this step and the last, as in LOBPCG (Knyazev, 2001).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
@@ -90,7 +88,7 @@ class _Basis:
         self.images.append(operator.multiply(runtime, directions))
         products = tall.inner(runtime, self.columns, [directions, self.images[-1]])
         self.gram, self.projection = map(
-            _border, (self.gram, self.projection), np.hsplit(products, 2)
+            _border, (self.gram, self.projection), np.hsplit(products, 2), strict=True
         )
 
     def ritz(self) -> tuple[Array, Array]:

@@ -1,7 +1,5 @@
 """Chooses and runs a solver, as a stage."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial

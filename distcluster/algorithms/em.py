@@ -4,12 +4,10 @@ The E-step makes Jensen's bound on the objective tight, and the M-step optimises
 the objective never gets worse. k-means is the case in which assignments are hard.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 from distcluster.arrays import Array, Block
 from distcluster.engine.job import Input
@@ -64,11 +62,8 @@ class Model(Protocol):
     def restored(self, state: dict[str, Any]) -> Self: ...
 
 
-M = TypeVar("M", bound=Model)
-
-
 @dataclass
-class Run(Generic[M]):
+class Run[M: Model]:
     """One restart."""
 
     model: M
@@ -85,7 +80,7 @@ class Run(Generic[M]):
         self.history = History(state["history"], state["reseeded"])
 
 
-def iterate(
+def iterate[M: Model](
     runtime: Runtime, data: Data, models: Sequence[M], max_iter: int, stage: Stage | None = None
 ) -> list[Run[M]]:
     """Take each model to convergence. All of them share one pass an iteration."""

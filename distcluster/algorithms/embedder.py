@@ -1,7 +1,5 @@
 """From a dense or a sparse affinity to an embedding."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal

@@ -1,7 +1,5 @@
 """From eigenvectors to the rows that are clustered."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Places new rows in an embedding. A row's place depends on that row alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any

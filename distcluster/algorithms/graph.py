@@ -1,7 +1,5 @@
 """A weighted graph, and its normalised adjacency as an operator."""
 
-from __future__ import annotations
-
 import operator
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """k-means from start to finish."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Lloyd's algorithm, as a model for the EM loop."""
 
-from __future__ import annotations
-
 import operator
 from dataclasses import dataclass, replace
 from functools import partial

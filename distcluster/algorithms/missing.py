@@ -1,7 +1,5 @@
 """Leaves out the rows that have missing values, and puts results back in their places."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 

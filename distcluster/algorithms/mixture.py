@@ -1,7 +1,5 @@
 """EM for Gaussian mixtures, as a model for the EM loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

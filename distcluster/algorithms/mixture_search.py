@@ -5,8 +5,6 @@ EM from k-means often has two components in one cluster, and one across two. As 
 component, and then merges the pairs whose merging costs the sample the least likelihood.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any

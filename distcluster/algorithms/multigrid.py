@@ -5,8 +5,6 @@ one edge. Merging neighbours into the nodes of coarser and coarser graphs carrie
 each step, so the number of steps hardly grows with n.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

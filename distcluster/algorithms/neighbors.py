@@ -5,8 +5,6 @@ whose border is nearer than `reach` times its farthest neighbour so far. With a 
 exact. Where that would cost too much, the reach is set on a sample to give a recall of 0.975.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial

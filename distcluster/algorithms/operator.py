@@ -1,7 +1,5 @@
 """All that a solver knows of a matrix."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The power method of Boutsidis, Gittens and Kambadur (ICML 2015)."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

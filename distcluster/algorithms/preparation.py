@@ -1,7 +1,5 @@
 """Turns the input's rows into those that are clustered, the same way in `fit` and in `predict`."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 

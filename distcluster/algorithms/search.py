@@ -4,8 +4,6 @@ Each round splits the costliest clusters, lets the centres settle, and merges th
 least to merge, after Fritzke's "Breathing K-Means" (2020) but with Ward's criterion.
 """
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ One pass finds each row's shortlist. An iteration then costs no more than one wi
 would. It only prepares a start: the exact algorithm always has the last word.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import partial
 

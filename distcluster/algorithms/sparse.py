@@ -1,7 +1,5 @@
 """Sparse matrices in row blocks: building them from entries, and multiplying by them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Components too small to be clusters. Left in, each would take an eigenvector of its own."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import partial
 

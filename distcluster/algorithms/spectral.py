@@ -1,7 +1,5 @@
 """For each kind of affinity: build it as a stage, embed it, and map the result back to rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial

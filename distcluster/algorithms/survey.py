@@ -1,7 +1,5 @@
 """The first pass over any input: its scale, its missing values and its fingerprint."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple

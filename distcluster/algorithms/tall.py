@@ -3,8 +3,6 @@
 A list of them stands for their columns side by side.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

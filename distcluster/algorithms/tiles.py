@@ -1,7 +1,5 @@
 """The dense affinity `W`, as square float32 tiles of its upper triangle."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from abc import ABC, abstractmethod

@@ -1,7 +1,5 @@
 """The `distcluster` command. Nothing heavy is imported until the arguments have been parsed."""
 
-from __future__ import annotations
-
 import atexit
 import gc
 import sys

@@ -1,7 +1,5 @@
 """Carries out a request, and prints what came of it."""
 
-from __future__ import annotations
-
 import json
 import sys
 import warnings

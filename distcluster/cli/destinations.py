@@ -1,7 +1,5 @@
 """The files that a command writes beside its run: checked first, and never replaced by mistake."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Ends every failure and interruption in one message and an exit status."""
 
-from __future__ import annotations
-
 import errno
 import os
 import signal

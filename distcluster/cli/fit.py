@@ -1,7 +1,5 @@
 """`distcluster spectral`, `kmeans` and `gmm`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path

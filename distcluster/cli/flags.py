@@ -1,7 +1,5 @@
 """Every flag, declared once. One that is not given leaves the library's own default in force."""
 
-from __future__ import annotations
-
 import csv
 import json
 from argparse import ArgumentTypeError, BooleanOptionalAction
@@ -58,7 +56,7 @@ def name_or_array(text: str) -> str | Path:
 def json_object(text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text))
-    except (TypeError, ValueError):  # argparse's own message would repeat any secret.
+    except TypeError, ValueError:  # argparse's own message would repeat any secret.
         raise ArgumentTypeError("""must be a JSON object, such as '{"anon": true}'""") from None
 
 

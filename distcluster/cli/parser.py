@@ -1,7 +1,5 @@
 """The commands, their help, and what a command line asks for."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """`distcluster predict`."""
 
-from __future__ import annotations
-
 from distcluster.cli.destinations import check_files, write_labels
 from distcluster.cli.fit import check_outputs
 from distcluster.cli.parser import Request

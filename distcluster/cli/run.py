@@ -1,7 +1,5 @@
 """RUN.zarr: what may be done to it, and how a result takes the place of the work."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -108,7 +106,7 @@ class Run:
             return False
         try:
             return "model" in json.loads(text)["attributes"]["distcluster"]["fields"]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return False
         except ValueError:  # A record of ours that is cut short can still be replaced.
             return b'"distcluster"' in text

@@ -1,7 +1,5 @@
 """Connects to the cluster that the flags or Dask's configuration name, if any."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterator

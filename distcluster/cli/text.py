@@ -1,7 +1,5 @@
 """A summary as text for people."""
 
-from __future__ import annotations
-
 import shutil
 import textwrap
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """The parts of a run that are there for plain zarr and xarray: ids, a cube's map, and an index."""
 
-from __future__ import annotations
-
 import json
 import math
 import warnings

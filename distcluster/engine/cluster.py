@@ -1,7 +1,5 @@
 """Runs a job on the workers of a `distributed.Client`."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import pkgutil

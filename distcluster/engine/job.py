@@ -1,7 +1,5 @@
 """What a pass does to a range of blocks, wherever it runs."""
 
-from __future__ import annotations
-
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence

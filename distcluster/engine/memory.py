@@ -1,7 +1,5 @@
 """The memory limit, and what each process may keep between passes."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import threading

@@ -1,7 +1,5 @@
 """Tells the user what a fit is doing."""
 
-from __future__ import annotations
-
 import sys
 import time
 from typing import Any

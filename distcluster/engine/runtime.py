@@ -1,7 +1,5 @@
 """The pass, and all that one fit knows about schedulers, memory, storage and progress."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import math
@@ -13,7 +11,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 import numpy as np
@@ -42,9 +40,6 @@ from distcluster.storage.rows import Grid, MemoryRows, Rows, WritableRows, size_
 from distcluster.storage.stage import Stage
 from distcluster.storage.store import Store
 from distcluster.storage.zarr_rows import DamagedStoreError, StoredRows, zarr_rows
-
-Result = TypeVar("Result")
-Pooled = TypeVar("Pooled", CachedRows, Memo)
 
 TASK_BYTES = 32_000_000  # What a kernel makes from its blocks, and a few summaries.
 TRAVELS_WITH_TASKS = 4_000_000
@@ -243,7 +238,7 @@ class Runtime:
     def memo(self) -> Memo:
         return self._pooled(Memo(self.pool))
 
-    def _pooled(self, holder: Pooled) -> Pooled:
+    def _pooled[Pooled: (CachedRows, Memo)](self, holder: Pooled) -> Pooled:
         """Have every process drop what it keeps for this, once the client has dropped it."""
         weakref.finalize(holder, self.pool.forget, holder.name)
         if self.cluster:
@@ -262,7 +257,7 @@ class Runtime:
             stage.finish(fields := {name: value})
         return fields[name]
 
-    def stage(
+    def stage[Result](
         self, name: str, settings: Any, kind: type[Result], build: Callable[[Stage], Result]
     ) -> Result:
         """Build a dataclass, or find it in `work_dir` from the same settings and earlier stages."""

@@ -1,7 +1,5 @@
 """Moves rows between blocks, in two passes."""
 
-from __future__ import annotations
-
 import io
 import itertools
 import weakref

@@ -1,7 +1,5 @@
 """Runs a job on this process's threads."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Shows rows to users as Dask arrays."""
 
-from __future__ import annotations
-
 import itertools
 import uuid
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """What runs on the workers of a cluster."""
 
-from __future__ import annotations
-
 import asyncio
 import ctypes
 import functools

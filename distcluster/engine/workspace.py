@@ -1,7 +1,5 @@
 """Where one run writes: its claim on `work_dir`, and its scratch folder."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os

@@ -1,7 +1,5 @@
 """What all estimators share: the run of a fit, results for new rows, and saving."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from functools import partial

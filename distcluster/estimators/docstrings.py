@@ -1,7 +1,5 @@
 """The parts of docstrings that several estimators have in common."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 

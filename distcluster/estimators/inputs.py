@@ -1,7 +1,5 @@
 """Checks and prepares the rows of a fit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

@@ -1,7 +1,5 @@
 """k-means."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Gaussian mixtures."""
 
-from __future__ import annotations
-
 import math
 import os
 import warnings

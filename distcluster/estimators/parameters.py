@@ -1,7 +1,5 @@
 """What each parameter may be."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from numbers import Integral, Real

@@ -1,7 +1,5 @@
 """What a fit would do and need, estimated from the input's shape."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from numbers import Number

@@ -1,7 +1,5 @@
 """Models as Zarr groups, without pickle."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from collections.abc import Mapping

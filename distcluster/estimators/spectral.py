@@ -1,7 +1,5 @@
 """Spectral clustering and spectral embedding."""
 
-from __future__ import annotations
-
 import os
 from functools import partial
 from typing import Any, ClassVar, Self

@@ -1,7 +1,5 @@
 """What the spectral estimators share: from the input to an embedding, and what it says."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from functools import partial

@@ -1,7 +1,5 @@
 """Nearest neighbours and affinities between two blocks of float32 rows, dense or sparse."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -7,8 +7,6 @@ They never change a label, and sums are taken afresh in row order, so the result
 the bit without them.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

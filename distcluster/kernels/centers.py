@@ -1,7 +1,5 @@
 """A set of centres, and what a block of rows says about it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple

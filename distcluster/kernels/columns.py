@@ -1,7 +1,5 @@
 """Weighted means and variances of columns."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ Rows come in two layouts: plain, (t, D) with `d` padded to whole vectors, and as
 (t / L, d, L), in which one vector holds the same column of `L` rows.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

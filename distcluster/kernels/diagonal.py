@@ -1,7 +1,5 @@
 """The loops of EM for diagonal covariances."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -3,8 +3,6 @@
 Centres are (k, D), with `d` padded by zeros to whole vectors.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from distcluster.arrays import Array

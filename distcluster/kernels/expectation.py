@@ -3,8 +3,6 @@
 A call for each stage and tile would leave threads queueing for the interpreter's lock.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

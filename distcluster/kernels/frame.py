@@ -1,7 +1,5 @@
 """Coordinates in which float32 is enough, whatever the data's offset and units."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

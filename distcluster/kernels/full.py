@@ -1,7 +1,5 @@
 """The loops of EM for a covariance matrix in each component."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

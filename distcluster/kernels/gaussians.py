@@ -4,8 +4,6 @@ The four covariance types have two forms here: matrices (k, d, d), or (1, d, d) 
 variances (k, d), all alike in a row if spherical.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +34,7 @@ class Moments(NamedTuple):
     log_likelihood: float
 
     def merge(self, other: Moments) -> Moments:
-        return Moments._make(map(operator.add, self, other))
+        return Moments._make(map(operator.add, self, other, strict=True))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Loops over a block of a graph's rows, in CSR form."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from distcluster.arrays import Array

@@ -1,10 +1,8 @@
 """How loops are compiled."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -12,8 +10,6 @@ import xxhash
 from numba.extending import overload
 
 from distcluster.arrays import Array
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Loops are serial, since threads belong to the engine. They allocate nothing, so reference
 # counting is off: it is slow to compile, and costs an atomic operation for each array passed.
@@ -24,7 +20,7 @@ _SOURCES = xxhash.xxh3_64_hexdigest(
 )
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on the first call, and keep the machine code for later processes."""
     try:
         dispatcher: Any = numba.njit(cache=True, **_OPTIONS)(function)
@@ -44,7 +40,7 @@ def compiled(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a helper into the loops that call it."""
     options: Any = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
     return cast(Function, numba.njit(**options)(function))

@@ -1,7 +1,5 @@
 """The search for the nearest centre when rows are short: 16 rows at a time, one in each lane."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

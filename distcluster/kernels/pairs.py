@@ -4,8 +4,6 @@ Distances are sums of squared differences. Near neighbours lie so close, beside 
 data, that the expanded square |x|² - 2 x·y + |y|² would keep none of their digits.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from distcluster.arrays import Array

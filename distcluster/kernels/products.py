@@ -3,8 +3,6 @@
 BLAS repacks the tile for each product, which takes as long as multiplying it by 32 columns.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from distcluster.arrays import Array, aligned

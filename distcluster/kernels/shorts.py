@@ -4,8 +4,6 @@ Each row is scaled to the same length and rounded. Arrays hold pairs of int16 as
 (d / 2, 16) holds 16 rows, one in each lane.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Nearest neighbours of long rows: int16 products sieve the points, and the rest are measured."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

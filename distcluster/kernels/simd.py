@@ -5,8 +5,6 @@ it. These operations are plain LLVM vector instructions, which it lowers for wha
 Offsets count elements from the start of a C-contiguous array, and are not checked.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

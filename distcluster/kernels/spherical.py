@@ -4,8 +4,6 @@ A component's second moment is the weighted sum of the squared distances, which 
 So labels cannot stand for responsibilities here. The columns must all be in one unit.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -5,8 +5,6 @@ components is that about `m`, plus the spread of the means that share it. Both c
 product of its responsibilities and `m - x`, and neither is a difference of large sums.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

@@ -3,8 +3,6 @@
 Scores come from int16 products, and only for the groups of panels that a row's bounds leave open.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The one form that blocks leave the readers in, and rows put together from other rows."""
 
-from __future__ import annotations
-
 import bisect
 import itertools
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """What the cells of a table mean: numbers, missing values or text."""
 
-from __future__ import annotations
-
 import functools
 import re
 from typing import Any

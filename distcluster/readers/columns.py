@@ -1,7 +1,5 @@
 """Decides, from a table's first rows, which columns are features."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

@@ -1,7 +1,5 @@
 """Arrays of many dimensions, flattened so that each cell of the others is a row."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Dask collections, which are computed once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """What an estimator gets from any input."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field

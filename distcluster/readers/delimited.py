@@ -1,7 +1,5 @@
 """Delimited text files, as one table."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import re
@@ -61,7 +59,7 @@ def delimited_table(files: Sequence[File], options: Options) -> Table:
 
 def _bodies(
     files: Sequence[File], options: Options, dialects: dict[int, Dialect | None]
-) -> Generator[tuple[Lines, Dialect], None, None]:
+) -> Generator[tuple[Lines, Dialect]]:
     """The pieces of each file, from below its header. `dialects` remembers each file's layout."""
     known = None
     for i, file in enumerate(files):

@@ -1,7 +1,5 @@
 """How a delimited file is laid out. DuckDB finds the delimiter, and its answer is checked."""
 
-from __future__ import annotations
-
 import csv
 import io
 import itertools

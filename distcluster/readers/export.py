@@ -1,7 +1,5 @@
 """Writes labels, with ids and other results, to a file that appears whole or not at all."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import re

@@ -1,7 +1,5 @@
 """Finds the files that a path, folder, pattern or URL stands for, and their format."""
 
-from __future__ import annotations
-
 import errno
 import gzip
 import importlib

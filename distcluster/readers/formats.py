@@ -1,7 +1,5 @@
 """Opens files, by their format. Each reader is imported when it is needed."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 

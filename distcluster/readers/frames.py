@@ -1,7 +1,5 @@
 """Tables that a program holds: pandas, Arrow and Dask DataFrames."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -49,7 +47,7 @@ def _arrow_column(column: Any, name: str) -> Any:
         return pa.array(np.asarray(column, column.dtype.newbyteorder("=")))
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # Objects of several types.
+    except pa.ArrowException, OverflowError:  # Objects of several types.
         return pa.array(
             column.map(str, na_action="ignore").astype(object), pa.string(), from_pandas=True
         )

@@ -1,7 +1,5 @@
 """Edge lists and adjacency matrices, as pairs of node numbers."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
 from collections.abc import Iterable, Iterator

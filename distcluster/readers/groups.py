@@ -1,7 +1,5 @@
 """Picks a matrix out of a Zarr or HDF5 group: an array, or a CSR group as AnnData stores it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Users' HDF5 datasets."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """Whether a row of a delimited file names the columns."""
 
-from __future__ import annotations
-
 import itertools
 import re
 

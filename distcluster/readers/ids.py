@@ -1,7 +1,5 @@
 """Ids of any type, kept exactly."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Arrays that are read where they lie, a range of rows at a time."""
 
-from __future__ import annotations
-
 import os
 import threading
 from abc import abstractmethod

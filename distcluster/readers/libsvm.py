@@ -1,7 +1,5 @@
 """LIBSVM files, which scikit-learn parses a piece at a time."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Sequence
 from functools import partial
@@ -35,7 +33,7 @@ def _load(piece: Lines) -> tuple[Block, Array]:
     lines = piece.text.splitlines()
     try:
         return _parse(lines)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         piece.decode()
     first, last = 0, len(lines)
     while True:  # Bisect, since scikit-learn does not say where.

@@ -1,7 +1,5 @@
 """Opens two-dimensional arrays, whichever library holds them."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

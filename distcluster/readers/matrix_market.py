@@ -1,7 +1,5 @@
 """Matrix Market files. A graph's entries are streamed; features must fit in memory."""
 
-from __future__ import annotations
-
 import dataclasses
 import io
 import itertools

@@ -1,7 +1,5 @@
 """Numbers the nodes of an edge list, whatever their ids, without holding the edges."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """NumPy's and SciPy's .npz archives, which are unpacked a piece at a time."""
 
-from __future__ import annotations
-
 import zipfile
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Opens what a program holds, by its type. Each reader is imported when it is needed."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from functools import partial

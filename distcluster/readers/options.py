@@ -1,7 +1,5 @@
 """What to take from an input, and how to read it."""
 
-from __future__ import annotations
-
 import codecs
 import dataclasses
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Parquet files, as one table."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager

@@ -1,7 +1,5 @@
 """What a parser yields, in a form that a stage can keep."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Says what to take from an input, and opens it."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence

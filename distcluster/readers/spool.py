@@ -1,12 +1,9 @@
 """Keeps rows that arrive piece by piece, when nobody knows how many will come."""
 
-from __future__ import annotations
-
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,9 +13,6 @@ from distcluster.engine.runtime import Runtime
 from distcluster.readers.blocks import CsrRows, grid_for
 from distcluster.storage.rows import Grid, MemoryRows, Rows, WritableRows
 from distcluster.storage.zarr_rows import DenseZarr
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 PIECE_BYTES = 2**23
 COPIES_OF_A_PIECE = 8  # Its bytes, the parser's state, its columns, its rows, and one waiting.
@@ -30,7 +24,7 @@ def small_bytes(runtime: Runtime) -> int:
     return min(2**26, runtime.budget.half // 4)
 
 
-def in_order(
+def in_order[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], runtime: Runtime
 ) -> Iterator[Result]:
     """Map over pieces on this process's threads, with only a few in memory at once."""

@@ -1,11 +1,9 @@
 """Turns the pieces of a table into rows, ids and truth, in one reading."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,12 +19,10 @@ from distcluster.readers.parsed import Parsed
 from distcluster.readers.spool import Spool, in_order
 from distcluster.storage.rows import MemoryRows, Rows
 
-Result = TypeVar("Result")
-
 MOST_CLASSES = 100_000
 
 
-def convert_pieces(
+def convert_pieces[Result](
     pieces: Iterator[Piece], convert: Callable[[Any], Result], runtime: Runtime
 ) -> Iterator[Result]:
     """Load and convert pieces in parallel, and give any faulty cell its place in its file."""

@@ -1,7 +1,5 @@
 """Text files, as pieces of UTF-8 that end where a line does."""
 
-from __future__ import annotations
-
 import codecs
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Users' Zarr arrays, in either version and with any codecs."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import zlib
@@ -25,7 +23,7 @@ def open_zarr(file: File) -> Any:
     with reaching(file.name):
         try:
             return zarr.open(store_of(file), mode="r")
-        except (zarr.errors.BaseZarrError, KeyError, TypeError, ValueError):
+        except zarr.errors.BaseZarrError, KeyError, TypeError, ValueError:
             raise ValueError(f"{file.name} is not a Zarr array or group, or is damaged.") from None
 
 
@@ -162,7 +160,7 @@ class DirectRows(ZarrRows):
             if not os.path.isdir(os.path.join(self.url, self.path)):
                 raise FileNotFoundError(f"{self.name} no longer exists.") from None
             return np.full((last - first, *tail), self.fill, self.dtype)
-        except (ValueError, RuntimeError, EOFError, zlib.error):
+        except ValueError, RuntimeError, EOFError, zlib.error:
             raise OSError(f"The chunk {path} is cut short or corrupted.") from None
 
     def expect(self, span: Span) -> None:

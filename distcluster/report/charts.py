@@ -1,7 +1,5 @@
 """The geometry of the page's charts, in the units of their SVG view boxes."""
 
-from __future__ import annotations
-
 import colorsys
 import math
 from collections.abc import Sequence

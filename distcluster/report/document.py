@@ -1,7 +1,5 @@
 """The report as an object, made from a finished run or from a fitted model."""
 
-from __future__ import annotations
-
 import html
 import json
 import os

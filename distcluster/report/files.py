@@ -1,7 +1,5 @@
 """Reads a finished run, and writes a page without destroying anything else."""
 
-from __future__ import annotations
-
 import os
 from typing import Any
 

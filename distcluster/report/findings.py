@@ -1,7 +1,5 @@
 """Gathers, while the data are open, all that a summary and a report need."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Places a sample on a plane."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Fills the page's template. Every name and id in it is escaped."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """A summary in words, for the terminal and the page alike."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """What sets each cluster apart: its columns and typical rows, or its edges and hubs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

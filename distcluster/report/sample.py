@@ -1,7 +1,5 @@
 """One pass that draws a sample of every cluster, and sums the columns of some."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

@@ -1,7 +1,5 @@
 """What a fit or a prediction came to, as plain values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Cluster sizes, and agreement with known classes, from one pass over the labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Keeps two runs from writing to one folder, and tells which runs are dead."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import logging
@@ -115,7 +113,7 @@ class Claim:
             import fcntl
 
             descriptor = os.open(f"{self._folder.url}/{name}", os.O_RDWR)
-        except (ImportError, OSError):
+        except ImportError, OSError:
             return None
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,16 +1,12 @@
 """Rides out a short loss of an object store."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 from dask.utils import parse_timedelta
-
-Result = TypeVar("Result")
 
 # By name, since botocore and aiohttp are optional and share no base class with the built-in errors.
 _PASSING = {
@@ -33,7 +29,7 @@ def seconds(setting: str, default: float) -> float:
     return float(parse_timedelta(dask.config.get(f"distcluster.{setting}", default)))
 
 
-def patiently(action: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+def patiently[Result](action: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Call something that is safe to repeat, again and again while the network fails it."""
     deadline, pause = None, 0.25
     while True:

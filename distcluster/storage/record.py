@@ -3,8 +3,6 @@
 Stages, checkpoints, saved models and the command's results all have this one format.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -90,7 +88,7 @@ def read_record(store: Store) -> dict[str, Any] | None:
     """Return what `write_record` stored, or None if it never finished. `Rows` stay in the store."""
     try:
         document = json.loads(store.read("zarr.json").tobytes())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
     except ValueError:
         raise DamagedStoreError(f"{store.url}/zarr.json is cut short or corrupted.") from None

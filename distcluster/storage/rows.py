@@ -1,7 +1,5 @@
 """Tall matrices that are read a range of rows at a time."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

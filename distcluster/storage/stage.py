@@ -1,7 +1,5 @@
 """The stage: a named result that a later run can pick up, finished or not."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """A folder of files, on a disk or behind a URL."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
@@ -65,7 +63,7 @@ class Store:
         """Ask the file system, which raises only `OSError`, and only after any brief outage."""
         try:
             return patiently(getattr(self.filesystem, method), *arguments, **options)
-        except (FileNotFoundError, OutageError, ImportError):
+        except FileNotFoundError, OutageError, ImportError:
             raise
         except Exception as error:
             if self.is_local:

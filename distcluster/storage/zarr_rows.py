@@ -4,8 +4,6 @@ Chunks are read and written directly. The zarr library takes twice as long over 
 a missing chunk as zeros. It opens everything written here.
 """
 
-from __future__ import annotations
-
 import functools
 import json
 from typing import Any

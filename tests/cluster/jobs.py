@@ -106,7 +106,7 @@ class Fit:
                 self._pipe.send(None)
                 if not held:
                     yield message
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             return
         finally:
             self.kill()
