@@ -64,6 +64,15 @@ class Dataset:
     layout: Layout | None = None
     description: dict[str, Any] = field(default_factory=dict)
     """Plain values, for a summary."""
+    warnings: list[str] = field(default_factory=list)
+    """Doubts about how the input was read, which no one should have to look for."""
+    empty: Rows | None = None
+    """(n,) whether each row of a table has nothing in any cell, or None if no row is like that.
+
+    Their features are NaN, and they get the label -1 whatever `missing` says.
+    """
+    origins: list[tuple[str, int]] = field(default_factory=list)
+    """The name and the first row of each file or table, in order. An array in memory has none."""
 
     @property
     def n_samples(self) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +13,7 @@ from distcluster.readers.files import redact
 from distcluster.readers.objects import open_object
 from distcluster.readers.options import Options
 
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -150,4 +152,6 @@ def open_dataset(X: Any, runtime: Runtime, fitted_names: Sequence[str] | None = 
         size = {"rows": dataset.rows.shape[0], "features": dataset.rows.shape[1]}
     storage = {"dtype": str(dataset.rows.dtype), "sparse": dataset.rows.sparse}
     dataset.description.update({"format": "array", **dataset.description}, **size, **storage)
+    for doubt in dataset.warnings:
+        warnings.warn(doubt, skip_file_prefixes=(PACKAGE,))
     return dataset
