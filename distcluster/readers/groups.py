@@ -5,7 +5,7 @@ from typing import Any
 
 from distcluster.readers.blocks import CsrRows
 from distcluster.readers.matrices import is_stored_array, stored_rows
-from distcluster.readers.options import flag
+from distcluster.readers.options import Options, flag
 
 CSR_PARTS = ("data", "indices", "indptr")
 DEEPEST = 8  # HDF5 links can form a cycle.
@@ -22,8 +22,9 @@ def only_choice(shapes: Mapping[str, tuple[int, ...]], key: str | None, name: st
     raise ValueError(f"{name} {problem}. Pick one with {flag('key')}: {choices}.")
 
 
-def pick(group: Any, key: str | None, name: str) -> tuple[Any, str]:
+def pick(group: Any, options: Options, name: str) -> tuple[Any, str]:
     """Return an array or sparse rows, and its key."""
+    key = options.key
     node = group.get(key) if key else group
     if node is None or not (is_stored_array(node) or _is_sparse(node)):
         key = only_choice(dict(_matrices(group, "")), key, name)

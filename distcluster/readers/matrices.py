@@ -12,7 +12,7 @@ from distcluster.readers.blocks import CsrRows, check_shape, plain, plain_dtype
 from distcluster.readers.dask_input import computed_rows, viewed_array
 from distcluster.readers.dataset import Dataset, even_chunks
 from distcluster.readers.in_place import ChunkedRows
-from distcluster.readers.options import flag, listing
+from distcluster.readers.options import Options, flag, listing
 from distcluster.readers.spool import keep, sparse_rows
 from distcluster.storage.rows import MemoryRows, Rows
 
@@ -21,7 +21,8 @@ def is_stored_array(X: Any) -> bool:
     return is_a(X, "zarr", "Array") or is_a(X, "h5py", "Dataset")
 
 
-def open_matrix(X: Any, runtime: Runtime, name: str = "The array") -> Dataset:
+def open_matrix(X: Any, options: Options, runtime: Runtime, name: str) -> Dataset:
+    options.allow("an array")
     if isinstance(X, Rows):
         check_shape(X.shape, name)
         if isinstance(X, CsrRows):

@@ -28,7 +28,7 @@ def open_object(
     if is_a(X, "zarr", "Group") or is_a(X, "h5py", "Group"):
         from distcluster.readers.groups import pick
 
-        X, key = pick(X, options.key, "The group" if name == "The array" else name)
+        X, key = pick(X, options, "The group" if name == "The array" else name)
         dataset = open_object(X, dataclasses.replace(options, key=None), runtime, names, name)
         dataset.description["key"] = key
         return dataset
@@ -36,8 +36,7 @@ def open_object(
         from distcluster.readers.cubes import open_cube
 
         return open_cube(X, options, runtime, names, private=False)
-    options.allow("an array")
-    dataset = open_matrix(X, runtime, name)
+    dataset = open_matrix(X, options, runtime, name)
     if not options.graph:
         return dataset
     from distcluster.readers.graphs import matrix_edges
