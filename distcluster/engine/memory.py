@@ -1,16 +1,12 @@
 """The memory limit, and what each process may keep between passes."""
 
-import contextlib
-import functools
 import threading
 import uuid
 import weakref
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-import psutil
 from dask.utils import format_bytes, parse_bytes
 
 from distcluster.arrays import Block
@@ -20,16 +16,6 @@ LIBRARIES = 350_000_000  # The interpreter, with NumPy, SciPy, numba and Dask lo
 DEFAULT_PER_THREAD = 480_000_000
 SMALLEST_LIMIT = 1_000_000
 CACHE_SHARE = 2 / 3  # Of a pool. The rest is left for hints, which save far more for their size.
-
-
-@functools.cache
-def machine_memory() -> int:
-    """The machine's memory or the cgroup's limit, without the slow import of `distributed`."""
-    limits = [psutil.virtual_memory().total]
-    for path in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", path).read_text()))
-    return int(min(limits))
 
 
 @dataclass(frozen=True)

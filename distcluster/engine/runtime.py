@@ -23,15 +23,8 @@ from distcluster import __version__
 from distcluster.arrays import Block, aligned
 from distcluster.engine.cluster import Cluster
 from distcluster.engine.job import Input, Job, Merge, Output, one_blas_thread
-from distcluster.engine.memory import (
-    Budget,
-    CachedRows,
-    HeldRows,
-    Memo,
-    Pool,
-    machine_memory,
-    release,
-)
+from distcluster.engine.machine import machine_memory
+from distcluster.engine.memory import Budget, CachedRows, HeldRows, Memo, Pool, release
 from distcluster.engine.progress import Progress, progress_for
 from distcluster.engine.threads import Threads
 from distcluster.engine.workspace import Workspace
