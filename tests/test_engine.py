@@ -1,6 +1,7 @@
 import operator
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
@@ -36,6 +37,19 @@ def test_a_task_has_one_blas_thread_and_the_caller_keeps_its_own():
         before = blas_threads()
         assert run(blas_threads, 4, operator.or_) <= {1}
         assert blas_threads() == before
+
+
+def test_blas_gets_its_threads_back_from_whichever_fit_ends_last():
+    before, runtimes = blas_threads(), [Runtime(), Runtime()]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        for thread, runtime in zip((first, second), runtimes, strict=True):
+            thread.submit(runtime.__enter__).result()
+        first.submit(runtimes[0].__exit__, None, None, None).result()
+        assert second.submit(blas_threads).result() == {1}
+        second.submit(runtimes[1].__exit__, None, None, None).result()
+        assert blas_threads() == before
+        with threadpool_limits(1, "blas"):  # No thread of ours still has a hold on the limit.
+            assert blas_threads() == {1}
 
 
 def test_a_kernels_error_reaches_the_caller():

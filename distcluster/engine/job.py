@@ -1,16 +1,13 @@
 """What a pass does to a range of blocks, wherever it runs."""
 
 import functools
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
-import scipy.linalg  # noqa: F401  SciPy's own BLAS must be loaded before it can be limited.
-from threadpoolctl import ThreadpoolController
 
+from distcluster.engine.blas import one_blas_thread
 from distcluster.storage.outage import patiently
 from distcluster.storage.rows import Grid, Rows, Span
 
@@ -100,22 +97,3 @@ def share_out(count: int, tasks: int) -> list[range]:
     """Cut `count` blocks into at most `tasks` ranges of nearly equal length."""
     tasks = min(count, tasks)
     return [range(count * i // tasks, count * (i + 1) // tasks) for i in range(tasks)]
-
-
-_controller = functools.cache(ThreadpoolController)
-_lock = threading.Lock()
-_limits: list[Any] = []
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Limit BLAS for the whole process, until the last thread that asked for it leaves."""
-    with _lock:
-        _limits.append(_limits[0] if _limits else _controller().limit(limits=1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _lock:
-            limit = _limits.pop()
-            if not _limits:
-                limit.restore_original_limits()

@@ -21,8 +21,9 @@ from numpy.typing import DTypeLike
 
 from distcluster import __version__
 from distcluster.arrays import Block, aligned
+from distcluster.engine.blas import one_blas_thread
 from distcluster.engine.cluster import Cluster
-from distcluster.engine.job import Input, Job, Merge, Output, one_blas_thread
+from distcluster.engine.job import Input, Job, Merge, Output
 from distcluster.engine.machine import machine_memory
 from distcluster.engine.memory import Budget, CachedRows, HeldRows, Memo, Pool, release
 from distcluster.engine.progress import Progress, progress_for

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from distcluster.arrays import Block
-from distcluster.engine.job import one_blas_thread
+from distcluster.engine.blas import one_blas_thread
 from distcluster.storage.rows import Rows, stack
 
 

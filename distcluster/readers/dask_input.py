@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from distcluster.arrays import Array, Block
-from distcluster.engine.job import one_blas_thread
+from distcluster.engine.blas import one_blas_thread
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.blocks import CsrRows, TiledRows, check_shape, plain, plain_dtype
 from distcluster.readers.in_place import RawRows
