@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import pkgutil
+import time
 import uuid
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,11 +12,13 @@ from dataclasses import replace
 from typing import Any
 
 import dask
+from dask.utils import format_bytes
 
 from distcluster import __version__
 from distcluster.engine import worker
 from distcluster.engine.job import Forest, Job, share_out
-from distcluster.engine.memory import Pool
+from distcluster.engine.memory import LIBRARIES, Pool
+from distcluster.storage.outage import seconds
 from distcluster.storage.rows import Rows
 from distcluster.storage.store import Store
 
@@ -24,6 +27,7 @@ TASKS_PER_THREAD = 2, 16  # Few keep a short pass quick; more let a late worker 
 FAN_IN = 8
 INLINE_BYTES = 50_000
 POLL_SECONDS = 0.5
+STALL_SECONDS = 5  # Dask has by then spilled and collected whatever it can.
 
 
 class ClusterError(OSError):
@@ -88,15 +92,34 @@ class Cluster:
         if self.client.status != "running":
             raise CancelledError  # A question would wait for the connection to time out.
         while not (workers := self.client.nthreads()):
-            logging.getLogger("distcluster").warning(
-                "Waiting for a worker to join the scheduler at %s.", self.client.scheduler.address
-            )
-            with contextlib.suppress(TimeoutError):
-                self.client.wait_for_workers(1, timeout=60)
+            self._await_worker()
         if new := sorted(workers.keys() - self._known):
             self._require_version(new)
             self._known.update(new)
         return dict(workers)
+
+    def _await_worker(self) -> None:
+        patience, address = seconds("no-workers", 600), self.client.scheduler.address
+        logging.getLogger("distcluster").warning(
+            "Waiting up to %g s for a worker to join the scheduler at %s.", patience, address
+        )
+        demand = self.client.submit(int, pure=False)  # An adaptive cluster grows only for tasks.
+        try:
+            demand.exception(patience)
+        except TimeoutError:
+            raise ClusterError(
+                f"The scheduler at {address} has had no workers for {patience:g} s. Start some, "
+                "and run again. DASK_DISTCLUSTER__NO_WORKERS sets how long to wait."
+            ) from None
+        finally:
+            demand.release()
+
+    def _is_stalled(self) -> bool:
+        """Whether Dask has paused workers for lack of memory, and no task runs to free any."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        return any(x["status"] == "paused" for x in workers) and not any(
+            x["metrics"]["task_counts"].get("executing") for x in workers
+        )
 
     def _require_version(self, addresses: list[str]) -> None:
         # Only the standard library is sure to be there to ask.
@@ -154,18 +177,27 @@ class Cluster:
     def _wait(
         self, folds: dict[Any, int], roots: list[Any], advance: Callable[[int], None]
     ) -> None:
-        pending = dict(folds)
+        pending, moved = dict(folds), time.monotonic()
         while pending or not all(future.done() for future in roots):
             try:
                 for root in roots:
                     root.exception(POLL_SECONDS)
             except TimeoutError:
                 self._workers()  # Says so if the last one has gone.
+                if not self._is_stalled():
+                    moved = time.monotonic()
+                elif time.monotonic() > moved + STALL_SECONDS:
+                    raise ClusterError(
+                        "Dask has paused workers that are near their memory limit, and they have "
+                        "nothing to give back. The libraries alone take about "
+                        f"{format_bytes(LIBRARIES)}: give each worker 1 GB of memory or more."
+                    ) from None
             for future in [future for future in pending if future.done()]:
                 if future.status in ("error", "cancelled"):
                     self._workers()  # A newcomer that lacks this version explains any error.
                     future.result()
                 advance(pending.pop(future))
+                moved = time.monotonic()
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
