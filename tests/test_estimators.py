@@ -152,9 +152,9 @@ def test_preparation_matches_scikit_learns(blobs, form, standardize, pca, n, d):
     steps = [StandardScaler()] * standardize + [PCA(pca, svd_solver="full")] * bool(pca)
     expected = make_pipeline(*steps, KMeans(3, random_state=0)).fit(X)
     model = KMeans(3, standardize=standardize, pca=pca, random_state=0).fit(form(X))
-    new, rtol = X[:9] + 1, 1e-6 if n > d else 1e-3  # The PCA of wide rows is randomised.
+    new = X[:9] + 1
     for rows in (new, form(new)):
-        assert_allclose(model.transform(rows), expected.transform(new), rtol=rtol)
+        assert_allclose(model.transform(rows), expected.transform(new), rtol=1e-6)
 
 
 def test_standardizing_undoes_units_even_in_float32_far_from_zero(model, X):

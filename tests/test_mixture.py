@@ -160,6 +160,7 @@ def test_a_component_that_owns_nothing_does_no_harm(blobs, kind):
     assert model.score(X) == pytest.approx(GaussianMixture(covariance_type=kind).fit(X).score(X))
 
 
+@pytest.mark.filterwarnings("ignore:.*too few rows for a")
 def test_wide_rows_far_from_every_component_have_probabilities(blobs, kind):
     X, y = blobs(300, 800, 2, apart=60)
     model = GaussianMixture(2, covariance_type=kind, random_state=0).fit(X)
@@ -256,6 +257,7 @@ def test_a_merges_loss_is_the_likelihood_of_the_merged_mixture_less_the_whole(bl
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.filterwarnings("ignore:.*too few rows for a")
 def test_splits_and_merges_survive_awkward_rows(monkeypatch, seed):
     monkeypatch.setattr(mixture_search, "sample_size", lambda rows, k: 200)
     monkeypatch.setattr(mixture_search, "AT_ONCE", 0)

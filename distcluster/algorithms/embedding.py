@@ -1,6 +1,7 @@
 """From eigenvectors to the rows that are clustered."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +22,9 @@ def vectors_wanted(n: int, k: int, cost: int = 1) -> int:
     return min(n, 3 * k + 4, max(k + 8, BASIS_VALUES // (n * cost) // 16 * 16 - 2))
 
 
-def speck_rows(n: float, k: int) -> float:
+def speck_rows(n: Array | float, k: int) -> Any:
     """A group with fewer rows than this is too small, beside the others, to be a cluster."""
-    return max(2.0, SPECK_SHARE * n / k)
+    return np.maximum(2.0, SPECK_SHARE * n / k)
 
 
 def levels(values: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import scipy.sparse as sp
@@ -15,32 +16,56 @@ COLUMNS_SHOWN = 5
 
 
 class MissingValuesError(ValueError):
-    @classmethod
-    def of(cls, gaps: Gaps, names: Sequence[str] | None, among: str = "") -> MissingValuesError:
-        places = "; ".join(f"row {i}, column {_column(j, names)}" for i, j in gaps.places)
-        count = _counted(gaps.by_column.sum(), "missing value")
-        return cls(
-            f"The input has {count} (NaN or infinity) in "
-            f"{_counted(gaps.rows, 'row')}{among}, first at {places} (counting data rows from 0). "
-            "Fill them in, or use missing='skip' (--missing skip) to give those rows the label -1."
+    """Rows have gaps, and were not to be skipped."""
+
+
+@dataclass(frozen=True)
+class Places:
+    """Names an input's rows and columns as its owner knows them."""
+
+    columns: Sequence[str] | None = None
+    origins: Sequence[tuple[str, int]] = ()
+    """The name and the first row of each file or table."""
+    notes: Sequence[str] = ()
+    """The reader's, of which some may say why values are missing."""
+
+    def refusal(self, gaps: Gaps, among: str = "") -> MissingValuesError:
+        first = "; ".join(f"{self._row(i)}, column {self._column(j)}" for i, j in gaps.places)
+        return MissingValuesError(
+            f"The input has {_counted(gaps.by_column.sum(), 'missing value')} (NaN or infinity) in "
+            f"{_counted(gaps.rows, 'row')}{among}, first at {first}"
+            f"{'' if self.origins else ' (counting from 0)'}. Fill them in, or use missing='skip' "
+            "(--missing skip) to give those rows the label -1."
+            + "".join(f" {note}" for note in self.notes if "missing" in note)
         )
 
+    def note(self, gaps: Gaps) -> str:
+        worst = np.argsort(-gaps.by_column, kind="stable")[: np.count_nonzero(gaps.by_column)]
+        costs = [
+            f"column {self._column(j)} in {gaps.by_column[j]:,}" for j in worst[:COLUMNS_SHOWN]
+        ]
+        more = f", and {len(worst) - COLUMNS_SHOWN} more columns" * (len(worst) > COLUMNS_SHOWN)
+        return (
+            f"Skipped {_counted(gaps.rows, 'row')} with missing values: {', '.join(costs)}{more}."
+        )
 
-def describe(gaps: Gaps, names: Sequence[str] | None) -> str:
-    columns = np.argsort(-gaps.by_column, kind="stable")[: np.count_nonzero(gaps.by_column)]
-    costs = [
-        f"column {_column(j, names)} in {gaps.by_column[j]:,}" for j in columns[:COLUMNS_SHOWN]
-    ]
-    more = f", and {len(columns) - COLUMNS_SHOWN} more columns" * (len(columns) > COLUMNS_SHOWN)
-    return f"Skipped {_counted(gaps.rows, 'row')} with missing values: {', '.join(costs)}{more}."
+    def _row(self, i: int) -> str:
+        if not self.origins:
+            return f"row {i}"
+        name, first = next(origin for origin in reversed(self.origins) if origin[1] <= i)
+        return f"{name}, row {i - first + 1:,}"
+
+    def _column(self, j: int) -> str:
+        return str(j) if self.columns is None else repr(str(self.columns[j]))
 
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
-def _column(j: int, names: Sequence[str] | None) -> str:
-    return str(j) if names is None else repr(str(names[j]))
+def excused(block: Block, empty: Array | None) -> Block:
+    """Fill a table's empty rows, so that only the gaps in the others show."""
+    return block if empty is None else np.where(empty[:, None], 0, block)
 
 
 def complete(block: Block) -> Array:
@@ -120,16 +145,16 @@ class Restored(_View):
 def apply_where_complete(
     function: Callable[[Block], Array],
     skip: bool,
-    names: Sequence[str] | None,
+    places: Places,
     block: Block,
     start: int | None = None,
+    empty: Array | None = None,
 ) -> Array:
     """Apply a function of rows to a block that begins at row `start` and may have gaps."""
     if (mask := complete(block)).all():
         return function(block)
-    if not skip:
-        among = "one block" if start is None else f"rows {start:,} to {start + len(mask) - 1:,}"
-        raise MissingValuesError.of(Gaps.of(block, start or 0), names, f" of {among}")
+    if not skip and (gaps := Gaps.of(excused(block, empty), start or 0)).rows:
+        raise places.refusal(gaps, " of one block")
     if not mask.any():  # A row of zeros shows what shape the result has.
         return spread(function(np.zeros((1, block.shape[1]), block.dtype))[:0], mask)
     return spread(function(block[np.flatnonzero(mask)]), mask)

@@ -13,8 +13,6 @@ from distcluster.engine.shuffle import take
 from distcluster.kernels.affinity import Nearest
 from distcluster.storage.rows import MemoryRows, Rows, Span
 
-MOST_PLACED = 2048
-
 
 @dataclass(frozen=True)
 class Specks:
@@ -28,9 +26,15 @@ class Specks:
     def of(cls, graph: Graph, masses: Array, k: int, set_aside: bool) -> Specks:
         sizes = np.bincount(graph.components, masses, len(masses))
         linked = graph.degrees > 0
-        core = linked & (sizes[graph.components] >= speck_rows(masses.sum(), k))
-        # When most rows are in small components, those are the structure.
-        crumbled = masses[core].sum() < masses[linked].sum() / 2 or core.sum() < k
+        # A component is measured against those that are larger, however many smaller there are.
+        ranked = -np.sort(-sizes[linked & (sizes > 0)])
+        least = speck_rows(np.cumsum(ranked), k)
+        large = sizes >= least[ranked < least].min(initial=speck_rows(masses.sum(), k))
+        core = linked & large[graph.components]
+        # When most rows are in small components and none stand out, those are the structure.
+        crumbled = core.sum() < k or (
+            masses[core].sum() < masses[linked].sum() / 2 and (large & linked).sum() > k
+        )
         return cls(graph.components, sizes, linked if crumbled or not set_aside else core)
 
     @property
@@ -67,7 +71,7 @@ class Specks:
 
     def placed(self, runtime: Runtime, rows: Rows, points: Rows | None) -> Rows:
         """Give each promoted speck a column, and any other the place of the nearest core point."""
-        roots = self.roots[:MOST_PLACED]
+        roots = self.roots
         if self.promoted:
             components = runtime.share(MemoryRows(self.components))
             mark, width = partial(_mark, self.promoted), rows.width + len(self.promoted)

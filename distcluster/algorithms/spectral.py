@@ -22,13 +22,15 @@ from distcluster.algorithms.tiles import (
     StoredTiles,
     Tiles,
     packed_grid,
+    pair_at,
     tile_grid,
 )
 from distcluster.arrays import Array, Block, Sparse
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import take
 from distcluster.kernels.frame import Frame
-from distcluster.storage.rows import Grid, MemoryRows, Rows
+from distcluster.storage.record import fingerprint
+from distcluster.storage.rows import Grid, MemoryRows, Rows, Span
 from distcluster.storage.stage import Stage
 
 
@@ -52,16 +54,24 @@ def gaussian(
 def function(
     embedder: Embedder, rows: Rows, affinity: Callable[[Block, Block], Any], store: bool
 ) -> Embedded:
-    from dask.base import tokenize
-
     runtime, grid = embedder.runtime, _tiles_that_fit(embedder.runtime, rows.shape[0], store)
-    tiles = FunctionTiles(grid, runtime.materialize(rows, grid=grid), affinity)
-    # A function is known by its name, which stays the same when its code is edited.
-    corner = grid.span(0), grid.span(len(grid) - 1)
-    facts = runtime.work_dir and (tokenize(affinity), tiles.tile(*corner))
-    embedded = _dense(embedder, tiles, facts, store)
-    extension = ByFunction(affinity, tiles.rows, embedded.rows, embedder.unit)
+    source = FunctionTiles(grid, runtime.materialize(rows, grid=grid), affinity)
+    # A function may depend on anything, so only its values can show that it is still the same.
+    with runtime.step("affinity"):
+        found = build_affinity(runtime, source, store)
+        tiles = StoredTiles(grid, found.packed) if found.packed else source
+        if runtime.work_dir:
+            kernel = partial(_tile_digest, tiles)
+            runtime.depend_on(
+                runtime.run("fingerprint", kernel, packed_grid(grid), merge=fingerprint)
+            )
+    embedded = embedder.dense(tiles, found.degrees)
+    extension = ByFunction(affinity, source.rows, embedded.rows, embedder.unit)
     return replace(embedded, extension=extension)
+
+
+def _tile_digest(tiles: Tiles, place: Span) -> str:
+    return fingerprint(tiles.tile(*map(tiles.grid.span, pair_at(place.number))))
 
 
 def given_matrix(embedder: Embedder, matrix: Rows, store: bool) -> Embedded:

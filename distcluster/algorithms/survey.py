@@ -44,11 +44,14 @@ class Survey:
     glimpse: list[Block]
     """Evenly spaced rows, enough to judge the data's scale by."""
     digest: str
+    counted: int
+    """The rows that have any weight."""
 
     def merge(self, other: Survey) -> Survey:
         gaps = self.gaps.merge(other.gaps) if self.gaps and other.gaps else self.gaps or other.gaps
         digest = self.digest and fingerprint(self.digest, other.digest)
-        return Survey(self.columns.merge(other.columns), gaps, self.glimpse + other.glimpse, digest)
+        columns, glimpse = self.columns.merge(other.columns), self.glimpse + other.glimpse
+        return Survey(columns, gaps, glimpse, digest, self.counted + other.counted)
 
     @property
     def sample(self) -> Block:
@@ -79,8 +82,10 @@ def _survey(
 ) -> Survey:
     columns = Columns.of(block, weights)
     gaps = None if np.isfinite(columns.scatter).all() else Gaps.of(block, span.start)
-    glimpse = block[-span.start % stride :: stride].copy()
-    return Survey(columns, gaps, [glimpse], fingerprint(block, weights) if digest else "")
+    chosen = np.arange(-span.start % stride, block.shape[0], stride)
+    glimpse = block[chosen if weights is None else chosen[weights[chosen] > 0]]
+    counted = block.shape[0] if weights is None else int(np.count_nonzero(weights))
+    return Survey(columns, gaps, [glimpse], fingerprint(block, weights) if digest else "", counted)
 
 
 def digest(runtime: Runtime, *inputs: Rows) -> str:

@@ -1,32 +1,36 @@
 """What all estimators share: the run of a fit, results for new rows, and saving."""
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from distcluster.algorithms.choosing import Choice
-from distcluster.algorithms.missing import MissingValuesError, apply_where_complete
+from distcluster.algorithms.missing import MissingValuesError, Places, apply_where_complete
 from distcluster.algorithms.preparation import Preparation, widened, working_type
-from distcluster.algorithms.survey import survey
 from distcluster.arrays import Array, Block, is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import docstrings, parameters
 from distcluster.estimators.inputs import (
     Prepared,
+    gaps_of,
     open_weights,
+    places_of,
     prepare,
     require_enough,
     require_rows,
 )
 from distcluster.readers.dask_input import map_rows
 from distcluster.readers.dataset import Dataset
-from distcluster.readers.source import open_dataset
-from distcluster.storage.rows import Rows
+from distcluster.readers.source import PACKAGE, open_dataset
+from distcluster.storage.rows import Grid, Rows, slice_rows, stack
 
 
 class Output(NamedTuple):
@@ -71,22 +75,33 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.work_dir if fitting else None, self.memory_limit, fitting and self.verbose
         )
 
+    @property
+    def _resumes(self) -> bool:
+        """Whether the next fit carries on from the last, in its columns and its units."""
+        return False
+
     def _fit(self, X: Any, sample_weight: Any = None) -> Self:
+        with self._fitting(X, sample_weight):
+            return self
+
+    @contextlib.contextmanager
+    def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[Runtime, Dataset]]:
+        """Fit, and keep the input open."""
         with self._runtime(fitting=True) as runtime:
-            dataset = open_dataset(X, runtime)
+            dataset = self._open(runtime, X) if self._resumes else open_dataset(X, runtime)
             if dataset.row_chunks is None:
                 runtime.allow_more_memory()
             for name, rows in self._fit_dataset(runtime, dataset, sample_weight).items():
                 setattr(self, f"{name}_", dataset.present(name, rows, runtime))
             for note in self.notes_:
                 runtime.progress.note(note)
-        return self
+            yield runtime, dataset
 
     def _fit_dataset(
         self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None
     ) -> dict[str, Rows]:
         """Fit within a runtime. If that fails, the estimator is left as it was."""
-        before = self.__dict__.copy()
+        before, resumes = self.__dict__.copy(), self._resumes
         # NumPy's small integers would overflow in the arithmetic on sizes.
         scalars = {k: v for k, v in self.get_params().items() if isinstance(v, np.generic)}
         self.__dict__.update({name: value.item() for name, value in scalars.items()})
@@ -94,20 +109,23 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.seed_ = parameters.seed_from(self.random_state)
             if self.random_state is None:
                 self.seed_ = runtime.remembered("seed", self.seed_)
-            self.notes_, self._preparation = list(dataset.notes), Preparation()
+            self.notes_ = list(dataset.notes)
+            self._preparation: Preparation = self._preparation if resumes else Preparation()
             results = self._fit_rows(runtime, dataset, sample_weight)
         except BaseException:
             self.__dict__ = before
             raise
         self.__dict__.update(scalars)
         self.n_features_in_ = dataset.n_samples if dataset.edges else dataset.rows.shape[1]
-        self.__dict__.pop("feature_names_in_", None)
+        if not resumes:
+            self.__dict__.pop("feature_names_in_", None)
         if dataset.feature_names is not None:
             self.feature_names_in_ = np.array(dataset.feature_names, object)
         return results
 
     def _prepare(self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None) -> Prepared:
-        prepared = prepare(runtime, dataset, sample_weight, self)
+        kept = self._preparation if self._resumes else None
+        prepared = prepare(runtime, dataset, sample_weight, self, kept)
         self._preparation = prepared.preparation
         self.notes_ += prepared.notes
         return prepared
@@ -138,32 +156,33 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"{self.n_features_in_} features as input."
             )
 
-    def _guarded(self, output: Output, dtype: Any, names: list[str] | None) -> Callable[..., Array]:
+    def _guarded(self, output: Output, dtype: Any, places: Places) -> Callable[..., Array]:
         prepared = partial(_prepared, self._preparation, output.function, dtype)
-        return partial(apply_where_complete, prepared, self.missing == "skip", names)
+        return partial(apply_where_complete, prepared, self.missing == "skip", places)
 
     def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str) -> Rows:
         """One of `_outputs` for each of a dataset's rows, computed when it is read."""
         output, rows = self._outputs()[name], widened(runtime.share(dataset.rows))
         dtype = output.dtype or rows.dtype
-        guarded = self._guarded(output, dtype, dataset.feature_names)
-        return rows.map(guarded, _Starts(rows), tail=output.tail, dtype=dtype, sparse=False)
+        guarded = self._guarded(output, dtype, places_of(dataset))
+        empty = [runtime.share(dataset.empty)] if dataset.empty else []
+        return rows.map(guarded, _Starts(rows), *empty, tail=output.tail, dtype=dtype, sparse=False)
 
     def _apply(self, X: Any, name: str) -> Any:
         if is_a(X, "dask.array", "Array") and X.ndim == 2:  # Stay lazy: nothing need be stored.
             self._require_columns(X.shape[1])
             output = self._outputs()[name]
             dtype = output.dtype or working_type(X.dtype)
-            return map_rows(X, self._guarded(output, dtype, None), output.tail, dtype)
+            return map_rows(X, self._guarded(output, dtype, Places()), output.tail, dtype)
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
             runtime = runtime.on_client() if dataset.row_chunks is None else runtime
             try:
                 return dataset.present(name, self._output_rows(runtime, dataset, name), runtime)
             except MissingValuesError:  # Only one block's are known so far.
-                gaps = survey(runtime, widened(dataset.rows)).gaps
+                gaps = gaps_of(runtime, dataset)
                 assert gaps
-                raise MissingValuesError.of(gaps, dataset.feature_names) from None
+                raise places_of(dataset).refusal(gaps) from None
 
     def _total(self, X: Any, name: str, sample_weight: Any = None) -> tuple[float, float]:
         """The weighted sum of an output over the complete rows, and their weight."""
@@ -172,6 +191,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             rows = self._output_rows(runtime, dataset, name)
             weights = open_weights(runtime, sample_weight, rows.shape[0])
             total, weight = runtime.run(name, _sums, rows, *filter(None, [weights]), merge=np.add)
+        if not weight:
+            raise ValueError("No row is left to score: each has missing values or no weight.")
         return float(total), float(weight)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -200,10 +221,18 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return tags
 
 
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the line of the user's program that called us."""
+    warnings.warn(message, category, skip_file_prefixes=(PACKAGE, contextlib.__file__[:-3]))
+
+
 def _prepared(
     preparation: Preparation, function: Callable[[Block], Array], dtype: Any, block: Block
 ) -> Array:
-    return function(preparation(block)).astype(dtype, copy=False)
+    parts = [block]
+    if preparation.densifies(sp.issparse(block)):  # The whole block may then be far too large.
+        parts = [slice_rows(block, span.start, span.stop) for span in Grid.of(*block.shape)]
+    return stack([function(preparation(part)).astype(dtype, copy=False) for part in parts])
 
 
 def _sums(values: Array, weights: Array | None = None) -> Array:

@@ -6,8 +6,8 @@ import textwrap
 _PARTS = {
     "shared": """
         standardize : bool, default=False
-            Scale each column to unit variance first. New rows get the same treatment, and fitted
-            centres are in these units.
+            Scale each column to unit variance first. New rows get the same treatment, and centres,
+            given or fitted, are in these units.
         pca : int, optional
             Keep this many principal components, after `standardize`.
         missing : {"error", "skip"}, default="error"

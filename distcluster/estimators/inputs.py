@@ -6,15 +6,9 @@ from typing import Any
 import numpy as np
 
 from distcluster.algorithms.em import Data
-from distcluster.algorithms.missing import (
-    MissingValuesError,
-    Restored,
-    Selected,
-    Selection,
-    describe,
-)
-from distcluster.algorithms.preparation import Preparation, swamping, widened
-from distcluster.algorithms.survey import Survey, survey
+from distcluster.algorithms.missing import Places, Restored, Selected, Selection, excused
+from distcluster.algorithms.preparation import Preparation, Recipe, swamping, widened
+from distcluster.algorithms.survey import Gaps, Survey, survey
 from distcluster.arrays import Array
 from distcluster.engine.memory import CachedRows
 from distcluster.engine.runtime import Runtime
@@ -36,19 +30,30 @@ class Prepared:
         return Restored(result, self.selection) if self.selection else result
 
 
-def prepare(runtime: Runtime, dataset: Dataset, sample_weight: Any, options: Any) -> Prepared:
-    """Apply the `missing`, `standardize`, `pca` and `metric` of the estimator `options`."""
+def prepare(
+    runtime: Runtime,
+    dataset: Dataset,
+    sample_weight: Any,
+    options: Any,
+    preparation: Preparation | None = None,
+) -> Prepared:
+    """Apply the `missing`, `standardize`, `pca` and `metric` of the estimator `options`.
+
+    A fit that carries on from another passes that one's `preparation`.
+    """
     require_rows(dataset)
     rows = widened(runtime.share(dataset.rows))
     weights = open_weights(runtime, sample_weight, rows.shape[0])
     rows, selection, notes = runtime.cached(rows), None, []
     seen = survey(runtime, rows, weights)
     if seen.gaps and seen.gaps.rows:
-        if options.missing == "error":
-            raise MissingValuesError.of(seen.gaps, dataset.feature_names)
-        notes.append(describe(seen.gaps, dataset.feature_names))
+        if gaps := gaps_of(runtime, dataset) if dataset.empty else seen.gaps:
+            if options.missing == "error":
+                raise places_of(dataset).refusal(gaps)
+            notes.append(places_of(dataset).note(gaps))
         if seen.gaps.rows == rows.shape[0]:
-            raise ValueError(f"No row is left. {notes[-1]} Leave those columns out.")
+            advice = f" {notes[0]} Leave those columns out." if notes else ""
+            raise ValueError(f"No row is left.{advice}")
         selection = Selection(runtime, rows)
         rows, weights = Selected(rows, selection), weights and Selected(weights, selection)
         seen = survey(runtime, rows, weights)
@@ -65,14 +70,28 @@ def prepare(runtime: Runtime, dataset: Dataset, sample_weight: Any, options: Any
         and getattr(options, "covariance_type", "spherical") == "spherical"
     ):
         notes += swamping(seen, dataset.feature_names)
-    if preparation := Preparation.fit(
-        runtime, rows, seen.columns, options.standardize, options.pca, cosine
-    ):
+    if preparation is None:
+        literal = callable(getattr(options, "affinity", None))
+        wanted = Recipe(options.standardize, options.pca, cosine, literal)
+        preparation = wanted.fit(runtime, Data(rows, weights), seen)
+    if preparation.changes(rows.sparse):
         if isinstance(rows, CachedRows):  # From here on it is the prepared rows that are read.
             rows = rows.uncached()
         rows = runtime.cached(preparation.applied(rows))
         seen = survey(runtime, rows, weights)
     return Prepared(Data(rows, weights), seen, preparation, selection, notes)
+
+
+def places_of(dataset: Dataset) -> Places:
+    return Places(dataset.feature_names, dataset.origins, dataset.notes)
+
+
+def gaps_of(runtime: Runtime, dataset: Dataset) -> Gaps | None:
+    """The missing values of all rows but the empty ones."""
+    rows = widened(runtime.share(dataset.rows))
+    return survey(
+        runtime, rows.map(excused, runtime.share(dataset.empty)) if dataset.empty else rows
+    ).gaps
 
 
 def require_rows(dataset: Dataset) -> None:

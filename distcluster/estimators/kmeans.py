@@ -1,7 +1,6 @@
 """k-means."""
 
 import os
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -19,10 +18,10 @@ from distcluster.algorithms.lloyd import Lloyd
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters as rule
-from distcluster.estimators.base import Estimator, Output
+from distcluster.estimators.base import Estimator, Output, warn
 from distcluster.estimators.inputs import Prepared
 from distcluster.kernels.centers import Centers
-from distcluster.kernels.frame import squared_distances
+from distcluster.kernels.frame import dense, squared_distances
 from distcluster.readers.dataset import Dataset
 from distcluster.storage.rows import Grid, Rows, slice_rows
 
@@ -149,7 +148,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.n_clusters_ = len(found.centers)
 
         share = 0.5 if self.metric == "cosine" else 1.0  # |x - c|² is 2 (1 - cos) on the sphere.
-        self.cluster_centers_, self.inertia_ = found.centers, share * found.inertia
+        self.cluster_centers_ = found.centers - self._preparation.origin
+        self.inertia_ = share * found.inertia
         self.history_ = History([share * x for x in found.history], found.reseeded)
         self.n_iter_, self.converged_ = len(found.history), found.converged
         self.n_passes_ = sum(runtime.passes[id(rows)] for rows in {surveyed, data.rows})
@@ -175,23 +175,25 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if searching:
             best = seeds(runtime, data, columns.weight, k, restarts, spherical, self.seed_)[0]
             return [Lloyd(Centers(best), spherical, least_gain=self.tol)]
-        starts = [self.init]
-        if isinstance(self.init, str) or callable(self.init):
+        origin = prepared.preparation.origin
+        if isinstance(self.init, str):
             sample = sample_for(runtime, data, columns.weight, k, self.seed_)
-            X, rng = sample.rows.whole(), np.random.default_rng(self.seed_)
-            state = np.random.RandomState(self.seed_ % 2**32)
-            starts = [
-                self.init(X, k, random_state=state)
-                if callable(self.init)
-                else random_rows(sample, k, rng)
-                for _ in range(restarts)
-            ]
-        starts = [rule.finite_array("init", start, shape) for start in starts]
+            rng = np.random.default_rng(self.seed_)
+            starts = [random_rows(sample, k, rng) for _ in range(restarts)]
+        else:
+            starts = [self.init]
+            if callable(self.init):
+                X = sample_for(runtime, data, columns.weight, k, self.seed_).rows.whole()
+                X = dense(X) - origin if np.any(origin) else X
+                state = np.random.RandomState(self.seed_ % 2**32)
+                starts = [self.init(X, k, random_state=state) for _ in range(restarts)]
+            starts = [rule.finite_array("init", start, shape) + origin for start in starts]
         model = Lloyd(Centers(starts[0]), spherical, self.tol * float(columns.variance.mean()))
         return [model.at(start) for start in starts]
 
     def _outputs(self) -> dict[str, Output]:
-        centers, cosine = Centers(self.cluster_centers_), self.metric == "cosine"
+        centers = Centers(self.cluster_centers_ + self._preparation.origin)
+        cosine = self.metric == "cosine"
         return {
             "labels": Output(partial(nearest_label, centers), dtype=np.int32),
             "distance": Output(partial(_nearest_distance, centers, cosine, False)),
@@ -213,11 +215,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
 def warn_if_fewer(weights: Array, k: int) -> None:
     if (found := np.count_nonzero(weights)) < k:
-        warnings.warn(
+        warn(
             f"Only {found} of the {k} clusters have any rows, most likely because there are no "
             "more distinct rows than that. Ask for fewer clusters.",
             ConvergenceWarning,
-            stacklevel=6,
         )
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -28,11 +27,13 @@ from distcluster.algorithms.mixture_search import starts_for
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters as rule
-from distcluster.estimators.base import Estimator, Output
+from distcluster.estimators.base import Estimator, Output, warn
 from distcluster.estimators.inputs import Prepared, require_enough
 from distcluster.kernels.gaussians import Gaussians
 from distcluster.readers.dataset import Dataset
 from distcluster.storage.rows import Rows
+
+OUTLIER_SHARE = 0.05  # Components with no more of the rows than this only hold outliers.
 
 
 class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
@@ -64,7 +65,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     weights_init, means_init, precisions_init : array, optional
         Starting values, shaped as the fitted ones.
     warm_start : bool, default=False
-        Start from the last fit.
+        Start from the last fit, and keep its `standardize` and `pca` as they were fitted.
     {shared}
 
     Attributes
@@ -138,7 +139,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the likeliest component of each row."""
-        return self._fit(X, sample_weight).predict(X)
+        with self._fitting(X, sample_weight) as (runtime, dataset):
+            labels = runtime.materialize(self._output_rows(runtime, dataset, "labels"))
+            return dataset.present("labels", labels, runtime)
 
     def predict(self, X: Any) -> Any:
         """Return the likeliest component of each row."""
@@ -149,7 +152,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return self._apply(X, "probabilities")
 
     def score_samples(self, X: Any) -> Any:
-        """Return the log density at each row."""
+        """Return the log density at each row, in the input's own units."""
         return self._apply(X, "log_density")
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -167,7 +170,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return -2 * self._total(X, "log_density", sample_weight)[0] + 2 * self._n_parameters()
 
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
-        """Draw rows (n_samples, d), and return them with their components."""
+        """Draw rows (n_samples, d) in the input's own units, and return their components too."""
         check_is_fitted(self)
         if not rule.COUNT.accepts(n_samples):
             raise ValueError(f"n_samples must be {rule.COUNT.description}, not {n_samples!r}.")
@@ -182,7 +185,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
                 else rows * covariance**0.5
             )
             X[labels == j] = mean + rows
-        return X, labels
+        return self._preparation.undone(X), labels
 
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
         k = self._most(self.n_components, "n_components", dataset.n_samples)
@@ -192,19 +195,17 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             f"{k:,} {kind} covariances of {d:,} columns",
             "Use covariance_type='diag', keep fewer columns with pca",
         )
+        if self._resumes:
+            self._require_same_form(k)
         prepared = self._prepare(runtime, dataset, sample_weight)
+        volume = prepared.preparation.log_volume
         k = self._most(self.n_components, "n_components", prepared.data.rows.shape[0])
         require_enough(prepared.data.rows.shape[0], "the least for a covariance", 2)
         ridge = None if self.reg_covar == "auto" else float(self.reg_covar)
         family = Family.of(kind, prepared.seen, ridge)
-        if self.warm_start and hasattr(self, "means_"):
-            if self._gaussians.covariances.shape != family.shape(
-                len(self.means_) if self.n_components == "auto" else k
-            ):
-                raise ValueError(
-                    "warm_start needs the same columns, n_components and covariance_type."
-                )
-            starts = [EM(self._gaussians, family, self.tol, (self.history_ or [None])[-1])]
+        if self._resumes:
+            previous = self.history_[-1] + volume if self.history_ else None
+            starts = [EM(self._gaussians, family, self.tol, previous)]
         else:
             starts = [EM(x, family, self.tol) for x in self._starts(runtime, prepared, family, k)]
         found = mixture(runtime, prepared.data, starts, self.max_iter)
@@ -213,20 +214,56 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         factors = model.factors
         precisions = factors @ factors.transpose(0, 2, 1) if model.matrices else factors**2
         self.weights_ = model.weights
-        self.means_ = model.means
+        self.means_ = model.means - prepared.preparation.origin
         self.n_components_ = len(model.means)
         self.covariances_, self.precisions_, self.precisions_cholesky_ = (
             x[0] if kind == "tied" else x[:, 0] if kind == "spherical" else x
             for x in (model.covariances, precisions, factors)
         )
-        self.history_, self.lower_bounds_ = History(found.history), found.history
-        self.lower_bound_ = found.history[-1] if found.history else -math.inf
+        self.lower_bounds_ = [bound - volume for bound in found.history]
+        self.history_ = History(self.lower_bounds_)
+        self.lower_bound_ = self.history_[-1] if found.history else -math.inf
         self.n_iter_, self.converged_ = len(found.history), found.converged
         self.n_passes_ = runtime.passes[id(prepared.data.rows)]
         if self.max_iter and not found.converged:
             message = f"EM did not converge in {self.max_iter} iterations. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+            warn(message, ConvergenceWarning)
+        if self.max_iter and self.reg_covar == "auto":
+            self._check_rank(prepared.seen.counted)
         return {}
+
+    @property
+    def _resumes(self) -> bool:
+        return bool(self.warm_start) and hasattr(self, "means_")
+
+    def _require_same_form(self, k: int) -> None:
+        kept, (count, d) = self._preparation, self.means_.shape
+        shapes = {"full": (count, d, d), "tied": (d, d), "diag": (count, d), "spherical": (count,)}
+        if (
+            self.covariances_.shape != shapes[self.covariance_type]
+            or (self.n_components != "auto" and k != count)
+            or self.standardize != (kept.scale is not None)
+            or self.pca != (None if kept.components is None else d)
+        ):
+            raise ValueError(
+                "warm_start needs the same n_components, covariance_type, standardize and pca."
+            )
+
+    def _check_rank(self, n: int) -> None:
+        """Say if covariances rest on no more rows than columns, and so are singular."""
+        k, d = self.means_.shape
+        rows = {"full": n * self.weights_ - 1, "tied": np.full(k, n - k)}.get(self.covariance_type)
+        if rows is None or not (thin := (rows < d - 0.5) & (n * self.weights_ > 0.5)).any():
+            return
+        message = (
+            f"{thin.sum()} of the {k} components have too few rows for a {self.covariance_type} "
+            f"covariance of {d:,} columns, so new rows will seem unlikely under them. Use "
+            "covariance_type='diag', keep fewer columns with pca, or ask for fewer components."
+        )
+        if self.weights_[thin].sum() > OUTLIER_SHARE:
+            warn(message)
+        else:
+            self.notes_.append(message)
 
     def _model_bytes(self, k: int, d: int) -> int:
         return 96 * self.n_init * d * {"full": k * d, "tied": d + k}.get(self.covariance_type, k)
@@ -266,7 +303,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
                 raise ValueError("weights_init must not be negative, and must sum to 1.")
             given["weights"] = np.maximum(weights, LEAST_WEIGHT)
         if self.means_init is not None:
-            given["means"] = rule.finite_array("means_init", self.means_init, (k, d))
+            given["means"] = (
+                rule.finite_array("means_init", self.means_init, (k, d)) + self._preparation.origin
+            )
         if self.precisions_init is not None:
             shape = {"tied": (d, d), "spherical": (k,)}.get(kind, family.shape(k))
             precisions = _general(
@@ -283,7 +322,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     @property
     def _gaussians(self) -> Gaussians:
         covariances = _general(self.covariances_, self.covariance_type, self.means_.shape[1])
-        return Gaussians(self.weights_, self.means_, covariances)
+        return Gaussians(self.weights_, self.means_ + self._preparation.origin, covariances)
 
     def _n_parameters(self) -> int:
         return free_parameters(self.covariance_type, *self.means_.shape)
@@ -294,12 +333,16 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             "labels": Output(partial(likeliest, model), dtype=np.int32),
             "probability": Output(partial(model.posterior, partial(np.max, axis=1))),
             "probabilities": Output(partial(model.posterior, np.asarray), (len(model.means),)),
-            "log_density": Output(partial(model.posterior, None)),
+            "log_density": Output(partial(_log_density, model, self._preparation.log_volume)),
         }
 
 
 def likeliest(model: Gaussians, block: Block) -> Array:
     return model.posterior(lambda shares: shares.argmax(axis=1), block)
+
+
+def _log_density(model: Gaussians, log_volume: float, block: Block) -> Array:
+    return model.posterior(None, block) - log_volume
 
 
 def _general(values: Array, kind: str, d: int) -> Array:

@@ -1,6 +1,5 @@
 """What the spectral estimators share: from the input to an embedding, and what it says."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -18,12 +17,13 @@ from distcluster.algorithms.embedder import Embedded, Embedder
 from distcluster.algorithms.embedding import levels
 from distcluster.algorithms.extension import ByFunction, ByNeighbors, frame_of, framed
 from distcluster.algorithms.preparation import widened
+from distcluster.algorithms.similarity import SAMPLED_ROWS, require_similarities, sampled_square
 from distcluster.algorithms.survey import digest
-from distcluster.algorithms.tiles import Tiles
+from distcluster.algorithms.tiles import Tiles, affinities
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask, dask_blocks
 from distcluster.estimators import parameters as rule
-from distcluster.estimators.base import Estimator, Output
+from distcluster.estimators.base import Estimator, Output, warn
 from distcluster.estimators.inputs import Prepared, require_enough
 from distcluster.readers.dataset import Dataset
 from distcluster.storage.rows import Rows
@@ -100,7 +100,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
             prepared = self._prepare(runtime, dataset)
             require_enough(prepared.data.rows.shape[0], name, max(k, least, 2))
             embedded, restore = self._embed_features(embedder, prepared), prepared.restore
-        self._describe(embedded, embedded.choice.chosen if embedded.choice else k)
+        self._describe(embedded, embedded.choice.chosen if embedded.choice else k, least)
         return embedded, restore
 
     def _choose_affinity(self, dataset: Dataset) -> str:
@@ -134,6 +134,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
                 "features, leave affinity out; for a list of edges, use graph=True (--graph)."
             )
         matrix = runtime.share(dataset.rows)
+        require_similarities(sampled_square(runtime, matrix))
         runtime.depend_on(digest(runtime, matrix))
         if matrix.sparse:
             return spectral.given_graph(
@@ -144,6 +145,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
     def _embed_features(self, embedder: Embedder, prepared: Prepared) -> Embedded:
         rows, seen = prepared.data.rows, prepared.seen
         if callable(self.affinity):
+            some = seen.sample[:: -(-seen.sample.shape[0] // SAMPLED_ROWS)]
+            require_similarities(affinities(self.affinity, some, some))
             return spectral.function(embedder, rows, self.affinity, self.store_affinity)
         frame = frame_of(seen.sample, float(seen.columns.variance.sum()))
         points = rows.map(partial(framed, frame, rows.sparse), dtype=np.float32)
@@ -154,7 +157,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         count = self.n_landmarks or max(LANDMARKS, LANDMARKS_PER_CLUSTER * embedder.solver.goal.k)
         return spectral.landmarks(embedder, points, frame, count)
 
-    def _describe(self, embedded: Embedded, k: int) -> None:
+    def _describe(self, embedded: Embedded, k: int, asked: int) -> None:
         spectrum, values = embedded.spectrum, embedded.spectrum.values
         self._affinity: Tiles | Rows | None = embedded.affinity
         self._extension, self._n_features_out = embedded.extension, embedded.rows.width
@@ -165,20 +168,20 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         self.notes_ += embedded.notes
         k, noise = embedded.k, 1e-9 if embedded.specks else 10 * DenseOperator.noise
         if not spectrum.converged:
-            _warn(
+            warn(
                 f"The eigenvectors had not converged after {spectrum.products} passes: their error "
                 f"may be {spectrum.history[-1]:.2g}. That happens when there is no gap in the "
                 "spectrum at this number of clusters. Try another, or raise max_iter.",
                 ConvergenceWarning,
             )
-        elif embedded.specks and embedded.specks.parts > k:
-            _warn(
+        elif embedded.specks and embedded.specks.parts > asked:
+            warn(
                 f"The affinity graph has {embedded.specks.parts:,} separate components, more than "
-                f"the {k} asked for, so which of them go together is arbitrary. Ask for more "
+                f"the {asked} asked for, so which of them go together is arbitrary. Ask for more "
                 "clusters or, with features, more neighbours."
             )
         elif 1 < k < len(values) and levels(values)[k] <= TIED * levels(values)[k - 1] + noise:
-            _warn(
+            warn(
                 f"Eigenvalues {k} and {k + 1} are tied at {values[k]:.6g}, so the data have no one "
                 f"best split into {k}. Look for a gap in eigenvalues_, and ask for that many."
             )
@@ -213,7 +216,3 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         tags.input_tags.pairwise = self.affinity == "precomputed"
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
-
-
-def _warn(message: str, category: type[Warning] = UserWarning) -> None:
-    warnings.warn(message, category, stacklevel=8)

@@ -1,11 +1,12 @@
 """Weighted means and variances of columns."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Block
+from distcluster.arrays import Array, Block, Sparse
 from distcluster.kernels import simd
 from distcluster.kernels.frame import padded
 from distcluster.kernels.jit import compiled, frozen
@@ -25,15 +26,12 @@ class Columns(NamedTuple):
         b, d = block.shape
         weight = float(b if weights is None else weights.sum())
         if sp.issparse(block):
-            origin, block = np.zeros(d), block.astype(np.float64)
-            weights = np.ones(b) if weights is None else weights
-            first, second = weights @ block, weights @ block.power(2)
-        else:
-            # Sums are taken about a row that counts, so a large offset cannot swamp the spread.
-            origin = padded(block[0 if weights is None else weights.argmax()])
-            first, second = np.zeros((2, len(origin)))
-            weights = np.empty(0) if weights is None else weights
-            _sums(frozen(block), frozen(weights, np.float64), origin, first, second)
+            return cls(weight, *_of_sparse(block, np.ones(b) if weights is None else weights))
+        # Sums are taken about a row that counts, so a large offset cannot swamp the spread.
+        origin = padded(block[0 if weights is None else weights.argmax()])
+        first, second = np.zeros((2, len(origin)))
+        weights = np.empty(0) if weights is None else weights
+        _sums(frozen(block), frozen(weights, np.float64), origin, first, second)
         with np.errstate(invalid="ignore", over="ignore"):
             shift = first / (weight or 1.0)
             return cls(weight, (origin + shift)[:d], np.maximum(second - shift * first, 0.0)[:d])
@@ -51,6 +49,20 @@ class Columns(NamedTuple):
     @property
     def variance(self) -> Array:
         return self.scatter / self.weight
+
+
+def _of_sparse(block: Sparse, weights: Array) -> tuple[Array, Array]:
+    """The mean, and the scatter about it of the stored values and of the zeros."""
+    total = partial(np.bincount, block.indices, minlength=block.shape[1])
+    shares = np.repeat(weights, np.diff(block.indptr))
+    full = total(shares > 0) == np.count_nonzero(weights)  # Rounding must leave them no zeros.
+    zeros = np.where(full, 0.0, np.maximum(weights.sum() - total(shares), 0.0))
+    mean = np.zeros(block.shape[1])
+    with np.errstate(invalid="ignore", over="ignore"):
+        for _ in range(2):  # The second sum is of the first's rounding.
+            gaps = total(shares * (block.data - mean[block.indices])) - zeros * mean
+            mean += gaps / (weights.sum() or 1.0)
+        return mean, total(shares * (block.data - mean[block.indices]) ** 2) + zeros * mean**2
 
 
 @compiled

@@ -109,6 +109,7 @@ class Rows(ABC):
         tail: tuple[int, ...] | None = None,
         dtype: DTypeLike | None = None,
         sparse: bool | None = None,
+        grid: Grid | None = None,
     ) -> Rows:
         """Apply a function of each row alone, whenever rows are read.
 
@@ -117,7 +118,7 @@ class Rows(ABC):
         shape = self.shape if tail is None else (self.shape[0], *tail)
         kind = self.dtype if dtype is None else np.dtype(dtype)
         sparse = self.sparse if sparse is None else sparse
-        return MappedRows(function, (self, *others), shape, kind, sparse)
+        return MappedRows(function, (self, *others), shape, kind, sparse, grid or self.grid)
 
 
 class WritableRows(Rows):
@@ -175,11 +176,12 @@ class MappedRows(Rows):
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
         sparse: bool,
+        grid: Grid,
     ) -> None:
         self.function, self.sources = function, sources
         self.shape, self.dtype, self.sparse = shape, dtype, sparse
         self.in_memory = any(source.in_memory for source in sources)
-        self.grid = sources[0].grid
+        self.grid = grid
         if not sparse and self.grid.step * self.width > 4 * BLOCK_VALUES:
             self.grid = Grid.of(shape[0], self.width)
 
