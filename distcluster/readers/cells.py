@@ -34,7 +34,8 @@ def is_text(kind: Any) -> bool:
 
 
 def is_list(kind: Any) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType
+    return isinstance(kind, (*lists, pa.LargeListViewType)) and not pa.types.is_map(kind)
 
 
 def is_number(kind: Any) -> bool:
@@ -53,8 +54,27 @@ def decoded(column: Any) -> Any:
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
-    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+        column = decoded(column.dictionary).take(column.indices)
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
+def blank(column: Any) -> Any:
+    """Whether each cell holds nothing: a null, NaN, only spaces, or a list without items."""
+    column = decoded(column)
+    if is_text(column.type):
+        return pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True)
+    if is_list(column.type):
+        return pc.equal(pc.list_value_length(column), 0).fill_null(True)
+    return column.is_null(nan_is_null=True)
+
+
+def empty_rows(table: Any) -> Array:
+    empty = np.ones(len(table), bool)
+    for column in table.itercolumns():
+        empty &= blank(column).to_numpy(zero_copy_only=False)
+        if not empty.any():
+            break
+    return empty
 
 
 def tidy(text: Any) -> Any:

@@ -3,12 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distcluster.readers import cells
 from distcluster.readers.options import Options, flag, listing
@@ -46,6 +47,10 @@ class Table:
     """Columns that hold a saved pandas index."""
     has_nulls: Callable[[Sequence[str]], bool] = lambda names: True
     """Whether any of these columns may have a null, anywhere."""
+    files: Sequence[str] = ()
+    """The name of each of its files, if it lies in any."""
+    lacking: Mapping[str, str] = field(default_factory=dict)
+    """For a column that not every file has, the first file without it. There it is read as null."""
     notes: list[str] = field(default_factory=list)
     description: dict[str, Any] = field(default_factory=dict)
 
@@ -69,6 +74,8 @@ class Plan:
     left_out: dict[str, str]
     """The reason for each."""
     notes: list[str]
+    guessed: dict[str, str]
+    """The part of `left_out` that the user had no say in."""
 
 
 def _spelling(name: str) -> str:
@@ -108,6 +115,11 @@ def choose(table: Table, options: Options, fitted_names: Sequence[str] | None) -
         raise ValueError(
             f"{table.name} has no numeric columns to use: {found}. Name some with {way}."
         )
+    for name in (name for name in (*features, *roles.values()) if name in table.lacking):
+        raise ValueError(
+            f"{table.lacking[name]} has no column {name!r}, unlike other files. Add it there, or "
+            f"leave it out with {flag('exclude')}."
+        )
     used, reasons = set(features), reasons | guessed
     left_out = {
         x: reasons.get(x, "not asked for") for x in table.sample.column_names if x not in used
@@ -116,7 +128,7 @@ def choose(table: Table, options: Options, fitted_names: Sequence[str] | None) -
         f"Left out as {reason}: {listing(name for name in guessed if guessed[name] == reason)}."
         for reason in dict.fromkeys(guessed.values())
     ]
-    return Plan(features, roles.get("id_column"), roles.get("truth"), left_out, notes)
+    return Plan(features, roles.get("id_column"), roles.get("truth"), left_out, notes, guessed)
 
 
 def _columns_behind(fitted_names: Sequence[str], table: Table) -> list[str]:
@@ -124,6 +136,10 @@ def _columns_behind(fitted_names: Sequence[str], table: Table) -> list[str]:
     present = set(table.sample.column_names)
     names = (x if x in present else re.sub(r"\[\d+\]$", "", x) for x in fitted_names)
     return list(dict.fromkeys(names))
+
+
+def has_name_of_id(name: str) -> bool:
+    return bool(_ID_NAME.search(name) or _COUNTER_NAME.fullmatch(name))
 
 
 def is_saved_index(table: Table, name: str) -> bool:
@@ -136,6 +152,8 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
         return "a saved index"
     column = cells.decoded(table.sample[name])
     kind = column.type
+    if len(column) > 1 and pc.all(cells.blank(column)).as_py():
+        return "empty"
     if cells.is_text(kind) and (floats := cells.plain_floats(column, options)) is not None:
         if table.typed:
             return "text"
@@ -160,15 +178,18 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
         return "a row id" if _ID_NAME.search(name) else None
     if len(values) > 1 and np.isnan(values).all():
         return "empty"
-    return "a row id" if table.sample.num_columns > 1 and _is_row_id(name, values) else None
+    return "a row id" if table.sample.num_columns > 1 and is_row_id(name, values) else None
 
 
-def _is_row_id(name: str, values: Any) -> bool:
-    values = values[np.isfinite(values)]
+def is_row_id(name: str, column: Any) -> bool:
+    rows = np.flatnonzero(np.isfinite(column))
+    values = column[rows]
     if not len(values) or (values != np.round(values)).any():
         return False
     if _ID_NAME.search(name):
         return True
     if _COUNTER_NAME.fullmatch(name):
         return len(np.unique(values)) == len(values)
-    return len(values) >= SHORTEST_COUNT and bool((np.diff(np.sort(values)) == 1).all())
+    # A row that was emptied leaves a gap in the count.
+    counts = (np.diff(np.sort(values)) == 1).all() or not np.ptp(values - rows)
+    return len(values) >= SHORTEST_COUNT and bool(counts)

@@ -1,7 +1,8 @@
 """What an estimator gets from any input."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -79,6 +80,11 @@ class Dataset:
         """The number of rows that a result has."""
         return self.edges.n_nodes if self.edges else self.rows.shape[0]
 
+    def place(self, row: int) -> str:
+        """Name a row as every message does: by its file, and counted from 1 within it."""
+        name, first = next(origin for origin in reversed(self.origins) if origin[1] <= row)
+        return f"{name}, row {row - first + 1:,}"
+
     def present(self, name: str, result: Rows, runtime: Runtime) -> Any:
         """Return a result with a row per sample in the form that suits the input."""
         if self.row_chunks is None:
@@ -93,6 +99,11 @@ def id_texts(ids: Any) -> list[str]:
     return [
         "" if x is None else x.hex() if isinstance(x, bytes) else str(x) for x in ids.to_pylist()
     ]
+
+
+def origins_of(names: Iterable[str], lengths: Sequence[int]) -> list[tuple[str, int]]:
+    starts = itertools.accumulate(lengths, initial=0)
+    return [(name, start) for name, start, n in zip(names, starts, lengths, strict=False) if n]
 
 
 def even_chunks(n: int, step: int) -> tuple[int, ...]:

@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -52,6 +53,7 @@ def delimited_table(files: Sequence[File], options: Options) -> Table:
         pieces,
         typed=False,
         named=first.named,
+        files=[file.name for file in files],
         notes=first.notes,
         description=description,
     )
@@ -69,6 +71,10 @@ def _bodies(
         if i not in dialects:
             dialects[i] = detect(top, options, known)
         if (dialect := dialects[i]) is None:
+            if next(pieces, None):
+                raise ValueError(
+                    f"{file.name} begins with megabytes of blank lines or comments. Remove them."
+                )
             continue
         known = known or dialect
         if sorted(dialect.names) != sorted(known.names):
@@ -76,24 +82,60 @@ def _bodies(
                 f"{file.name} has the columns {listing(dialect.names)}, but the files before it "
                 f"have {listing(known.names)}."
             )
-        lines = top.after(dialect.start)
-        for following in pieces:
+        body: Iterator[Lines] = itertools.chain([top.after(dialect.start)], pieces)
+        if options.footer:  # It may be a comment, so those are not passed over in finding it.
+            body = _to_last_row(body, dialect, lambda line: False, _without_last_line)
+        checked = functools.partial(_without_totals, options)
+        for lines in _to_last_row(body, dialect, dialect.is_comment, checked):
             yield lines, dialect
+
+
+def _to_last_row(
+    pieces: Iterator[Lines],
+    dialect: Dialect,
+    is_comment: Callable[[bytes], bool],
+    finish: Callable[[Lines], Lines],
+) -> Iterator[Lines]:
+    """End a file with its last row that has anything in it, and `finish` the piece with that."""
+    lines = next(pieces)
+    for following in pieces:
+        if _end_of_rows(following.text, dialect, is_comment):
+            yield lines
             lines = following
-        yield _without_footer(lines, dialect, options), dialect
+        else:
+            lines = lines._replace(text=lines.text + following.text)
+    yield finish(lines._replace(text=lines.text[: _end_of_rows(lines.text, dialect, is_comment)]))
 
 
-def _without_footer(last: Lines, dialect: Dialect, options: Options) -> Lines:
+def _end_of_rows(text: bytes, dialect: Dialect, is_comment: Callable[[bytes], bool]) -> int:
+    end = len(text)
+    while end:
+        start = _start_of_line(text, end)
+        if not (dialect.is_empty(text[start:end]) or is_comment(text[start:end])):
+            break
+        end = max(start - 1, 0)
+    return end
+
+
+def _start_of_line(text: bytes, end: int) -> int:
+    start = text.rfind(b"\n", 0, end) + 1
+    return text.rfind(b"\r", start, end) + 1 or start
+
+
+def _without_last_line(last: Lines) -> Lines:
+    return last._replace(text=last.text[: _start_of_line(last.text, len(last.text))])
+
+
+def _without_totals(options: Options, last: Lines) -> Lines:
     """A row of totals would be a far outlier, and take a cluster for itself."""
-    text = last.text.rstrip(f" \t\r\n{dialect.delimiter}".encode())
-    start = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+    start = _start_of_line(text := last.text, len(last.text))
     word = None if options.graph else _TOTAL.match(text, start)
     if options.footer is None and word and text.find(word[1], 0, start) < 0:
         raise ValueError(
             f"{last.place(len(text[:start].splitlines()))} looks like a row of totals. Leave "
             f"it out with {flag('footer', True)}, or keep it with {flag('footer', False)}."
         )
-    return last._replace(text=text[:start]) if options.footer else last
+    return last
 
 
 def _head(lines: Lines) -> Lines:
@@ -113,6 +155,8 @@ def _quickest_type(sample: Any, options: Options) -> Any:
 
 def _read(text: bytes, dialect: Dialect, convert: Any, on_ragged: Any = None) -> Any:
     text = without_comments(text, COMMENT.encode()) if dialect.comments else text
+    if len(dialect.names) == 1 and dialect.delimiter != " ":  # A blank line would be a cell.
+        text = re.sub(rb"(?<![^\r\n])[ \t]+(?![^\r\n])", b"", text)
     text = (single_spaced(text) if dialect.delimiter == " " else text) or b"\n"
     return csv.read_csv(
         pa.py_buffer(text),
@@ -132,34 +176,17 @@ def load_lines(lines: Lines, dialect: Dialect, types: dict[str, Any], options: O
         decimal_point=options.decimal or ".",
     )
     with contextlib.suppress(pa.ArrowInvalid):
-        table = _read(lines.text, dialect, convert)
-        if not pc.any(_blank_rows(table)).as_py():
-            return table
-    # The slow way finds the faulty cell, and sees the columns that were not asked for.
+        return _read(lines.text, dialect, convert)
+    # The slow way finds the faulty cell.
     return _as_text(lines, dialect).select(list(types))
 
 
-def _blank(column: Any) -> Any:
-    if pa.types.is_string(column.type):
-        return pc.equal(pc.utf8_trim_whitespace(column), "")
-    return column.is_null()
-
-
-def _blank_rows(table: Any) -> Any:
-    blank = _blank(table[0])
-    for column in table.columns[1:]:
-        if not pc.any(blank).as_py():
-            break
-        blank = pc.and_(blank, _blank(column))
-    return blank
-
-
 def _as_text(lines: Lines, dialect: Dialect) -> Any:
-    """Parse every cell as text, without the blank rows."""
+    """Parse every cell as text."""
     ragged = []
 
     def on_ragged(row: Any) -> str:
-        if row.text.strip(f" \t\x1a{dialect.delimiter}") and row.text.lstrip()[0] not in "#%":
+        if row.text.strip(" \t\x1a") and row.text.lstrip()[0] not in "#%":
             ragged.append(row)
             return "error"
         return "skip"
@@ -167,12 +194,13 @@ def _as_text(lines: Lines, dialect: Dialect) -> Any:
     lines.decode()
     convert = csv.ConvertOptions(column_types=dict.fromkeys(dialect.names, pa.string()))
     try:
-        table = _read(lines.text, dialect, convert, on_ragged)
+        return _read(lines.text, dialect, convert, on_ragged)
     except pa.ArrowInvalid as error:
         if not ragged:
             raise ValueError(f"{lines.file.name} cannot be parsed: {error}") from None
-        raise _ragged_error(lines, dialect, ragged[0]) from None
-    return table.filter(pc.invert(_blank_rows(table)))
+    if (padded := dialect.padded(lines.text)) == lines.text:
+        raise _ragged_error(lines, dialect, ragged[0])
+    return _as_text(lines._replace(text=padded), dialect)
 
 
 def _ragged_error(lines: Lines, dialect: Dialect, row: Any) -> ValueError:

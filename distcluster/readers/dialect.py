@@ -18,6 +18,7 @@ from distcluster.readers.text import Lines, single_spaced
 
 FEWEST_LINES, MOST_LINES, SAMPLE_BYTES = 20, 300, 2**17
 COMMENT = r"[#%]+(?:[ \t]|(?![^\r\n]))"
+_SPACES = b" \t\r\n\x1a"  # DOS ended a file with the last.
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,34 @@ class Dialect:
     notes: list[str]
     comments: bool = True
     """Whether a line that begins with "# " is a comment even if it has the width of a row."""
+
+    def is_comment(self, line: bytes) -> bool:
+        """Whether a line is passed over as one, as far as can be told without parsing it."""
+        if not (line := line.lstrip()).startswith((b"#", b"%")):
+            return False
+        cells = line.split(None if self.delimiter == " " else self.delimiter.encode())
+        marked = self.comments and re.match(COMMENT.encode(), line)
+        return bool(marked) or (len(cells) != len(self.names) and b'"' not in line)
+
+    def is_empty(self, line: bytes) -> bool:
+        return is_empty(line, self.delimiter)
+
+    def padded(self, text: bytes) -> bytes:
+        """Give every row of empty cells the width of the table."""
+        row = self.delimiter.join(['""'] * len(self.names)).encode()
+        lines = text.splitlines(keepends=True)
+        return b"".join(
+            row + x[len(x.rstrip(b"\r\n")) :] if x.strip(_SPACES) and self.is_empty(x) else x
+            for x in lines
+        )
+
+
+def is_empty(line: bytes, delimiters: str) -> bool:
+    """Whether a line is blank, or a row with nothing in any cell."""
+    marks = _SPACES + delimiters.encode()
+    if line.strip(marks + b'"'):
+        return False
+    return not re.sub(rb'" *"', b"", line).strip(marks)
 
 
 class _Record(NamedTuple):
@@ -50,9 +79,11 @@ def detect(first: Lines, options: Options, known: Dialect | None = None) -> Dial
     A later file follows the `known` layout of the first.
     """
     skip, name = options.skip_rows or 0, first.file.name
-    lines = first.text.splitlines(keepends=True)[: skip + MOST_LINES]
-    fitting = sum(size < SAMPLE_BYTES for size in itertools.accumulate(map(len, lines[skip:])))
-    lines = lines[: skip + max(fitting, FEWEST_LINES)]
+    lines = first.text.splitlines(keepends=True)
+    blank = itertools.takewhile(_says_nothing, itertools.islice(lines, skip, None))
+    lead = skip + sum(1 for _ in blank)
+    sizes = itertools.accumulate(map(len, lines[lead : lead + MOST_LINES]))
+    lines = lines[: lead + max(sum(size < SAMPLE_BYTES for size in sizes), FEWEST_LINES)]
     text = first._replace(text=b"".join(lines)).after(sum(map(len, lines[:skip]))).decode()
     delimiter = options.delimiter or (known.delimiter if known else _sniff(text, options))
     comments = options.graph or delimiter == " "
@@ -85,6 +116,12 @@ def detect(first: Lines, options: Options, known: Dialect | None = None) -> Dial
     numbered = [str(i + 1) for i in range(len(top.cells))]
     size = sum(map(len, lines[:start]))
     return Dialect(delimiter, names or numbered, bool(names), size, notes, comments)
+
+
+def _says_nothing(line: bytes) -> bool:
+    """A comment with several numbers may be a row that is named "# 1"."""
+    comment = re.match(COMMENT.encode(), line) and not re.search(rb"[,;|\t][-\d]", line)
+    return bool(comment) or is_empty(line, ",;|")
 
 
 def _sniff(text: str, options: Options) -> str:

@@ -3,22 +3,28 @@
 import errno
 import gzip
 import importlib
+import io
 import lzma
 import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from glob import has_magic
 from typing import IO, Any
 
 import xxhash
+from fsspec.compression import compr
 from fsspec.core import url_to_fs
 from fsspec.utils import infer_compression
 
-from distcluster.readers.options import Options, flag, listing
+from distcluster.readers import unread
+from distcluster.readers.listing import identity, matches, type_at
+from distcluster.readers.options import Options, listing
+from distcluster.storage.outage import OutageError, PatientFile
 
 SUFFIXES = {
     "csv": (".csv", ".tsv", ".txt", ".data", ".dat", ".edges", ".edgelist"),
@@ -32,6 +38,7 @@ SUFFIXES = {
     "mtx": (".mtx",),
 }
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+_STARTS = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
 _SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"=/]*=[^\s'\"]*")
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -48,6 +55,8 @@ def reaching(name: str) -> Iterator[None]:
         yield
     except FileNotFoundError:
         raise FileNotFoundError(f"{name} does not exist.") from None
+    except OutageError as error:
+        raise OutageError(f"{name}: {error}") from None
     except _DAMAGE as error:
         raise OSError(f"{name} is cut short, damaged or misnamed: {error}.") from None
     except Exception as error:
@@ -72,18 +81,26 @@ class File:
         return self.url is not None and "://" not in self.url
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, **settings: Any) -> Iterator[IO[bytes]]:
         """Open the bytes as they are stored, for random access."""
-        with reaching(self.name), self.filesystem.open(self.path) as file:
+        opener = partial(self.filesystem.open, self.path, **settings)
+        with (
+            reaching(self.name),
+            opener() if self.is_local else io.BufferedReader(PatientFile(opener)) as file,
+        ):
             yield file
 
     @contextmanager
     def stream(self, decompress: bool = True) -> Iterator[IO[bytes]]:
         """Open the file to be read from start to end, which any web server allows."""
-        settings: dict[str, Any] = {"block_size": 0} if "http" in self.filesystem.protocol else {}
-        settings["compression"] = infer_compression(self.name) if decompress else None
-        with reaching(self.name), self.filesystem.open(self.path, **settings) as file:
-            yield file
+        compression = infer_compression(self.name) if decompress else None
+        download = "http" in self.filesystem.protocol and compression != "zip"
+        with self.open(**{"block_size": 0} if download else {}) as file, ExitStack() as stack:
+            if compression == "zip":
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                yield stack.enter_context(archive.open(_only_member(archive, self.name)))
+            else:
+                yield stack.enter_context(compr[compression](file, mode="rb"))
 
     def digest(self) -> str:
         digest = xxhash.xxh3_128()
@@ -93,11 +110,24 @@ class File:
         return digest.hexdigest()
 
 
+def _only_member(archive: zipfile.ZipFile, name: str) -> str:
+    members = [x for x in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", x)]
+    if len(members) != 1:
+        raise unread.ARCHIVE._replace(what=f"an archive of {len(members):,} files").error(name)
+    return members[0]
+
+
 def locate(paths: Sequence[str], options: Options) -> tuple[str, list[File], list[str]]:
     """Return the format, the files in the order that they will be read in, and notes."""
     notes: list[str] = []
-    files = [file for path in paths for file in _expand(path, options, notes)]
+    files = _once_each([file for path in paths for file in _expand(path, options, notes)], notes)
+    # Whoever names each file and its format has said what to read.
+    trusted = options.format and {file.name for file in files} <= set(map(redact, paths))
+    if not trusted:
+        unread.refuse_10x(files)
     formats = {options.format or _format_of(file) for file in files}
+    if "parquet" in formats and not trusted:
+        unread.refuse_logged_tables(files)
     if len(formats) > 1:
         raise ValueError(
             f"{redact(paths[0])} holds files of several formats ({listing(sorted(formats))}). "
@@ -106,11 +136,21 @@ def locate(paths: Sequence[str], options: Options) -> tuple[str, list[File], lis
     return formats.pop(), files, notes
 
 
+def _connect(url: str, settings: Mapping[str, Any]) -> tuple[Any, str]:
+    if url.startswith(("http://", "https://")):
+        from distcluster.storage.web import WebFileSystem
+
+        return WebFileSystem(**settings), url
+    filesystem, path = url_to_fs(url, **settings)
+    filesystem.invalidate_cache()  # s3fs remembers names and sizes for the life of the process.
+    return filesystem, path
+
+
 def _expand(given: str, options: Options, notes: list[str]) -> list[File]:
     shown = redact(given)
     private = bool(options.storage_options) or shown != given
     with reaching(shown):
-        filesystem, root = url_to_fs(given, **(options.storage_options or {}))
+        filesystem, root = _connect(given, options.storage_options or {})
         local = "file" in filesystem.protocol
 
         def file(path: str) -> File:
@@ -118,60 +158,69 @@ def _expand(given: str, options: Options, notes: list[str]) -> list[File]:
             name = shown if path == root else redact(url)
             return File(name, url if local or not private else None, filesystem, path)
 
-        if _is_zarr(file(root)) or filesystem.isfile(root):
+        there = type_at(filesystem, root)
+        if there == "file" or _is_zarr(file(root)):
             return [file(root)]
-        if filesystem.isdir(root):
-            found = [x for x in filesystem.find(root) if not re.search("/[._]", x[len(root) :])]
-            known = [x for x in found if _by_suffix(x)]
-            if known and len(known) < len(found):
-                others = [os.path.basename(x) for x in found if not _by_suffix(x)]
-                notes.append(f"Files of no known format were passed over: {listing(others)}.")
-            found = known or found
-        elif has_magic(shown):
-            matches = filesystem.glob(root, detail=True).items()
-            found = [
-                path
-                for path, entry in matches
-                if entry["type"] != "directory" and not re.search("/[._][^/]*$", path)
-            ]
-        else:
+        if there == "other":
+            raise ValueError(f"{shown} is a pipe or a device. Save what it gives as a file.")
+        if there is None and not has_magic(shown):
+            filesystem.ls(root)  # To raise what is in the way, which may be a refusal.
             raise FileNotFoundError(errno.ENOENT, shown)
+        found, folders = matches(filesystem, root.rstrip("/"))
+    if there and (known := [x for x in found if _by_suffix(x)]) and len(known) < len(found):
+        others = [os.path.basename(x) for x in found if not _by_suffix(x)]
+        notes.append(f"Files of no format that is read were passed over: {listing(others)}.")
+        found = known
+    if folders:
+        names = listing(map(os.path.basename, folders))
+        notes.append(f"Folders that match were passed over: {names}. Add /* to read their files.")
     if not found:
-        raise ValueError(f"No files were found at {shown}.")
-    return [file(path) for path in sorted(found, key=_natural)]
+        raise ValueError(" ".join([f"No files were found at {shown}.", *notes]))
+    return [file(path) for path in found]
 
 
-def _natural(path: str) -> tuple[list[Any], str]:
-    """Sorts `part.2` before `part.10`, as Dask wrote them."""
-    return [int(x) if i % 2 else x for i, x in enumerate(re.split("([0-9]+)", path))], path
+def _once_each(files: list[File], notes: list[str]) -> list[File]:
+    """Keep a file under its own name rather than a link's, and otherwise where it first comes."""
+    if len(files) == 1:
+        return files
+    places: dict[object, int] = {}
+    links = [file.is_local and os.path.realpath(file.path) != file.path for file in files]
+    for i in sorted(range(len(files)), key=links.__getitem__):
+        with reaching(files[i].name):
+            places.setdefault(identity(files[i].filesystem, files[i].path), i)
+    kept = set(places.values())
+    if repeats := [file.name for i, file in enumerate(files) if i not in kept]:
+        notes.append(f"Passed over, so that no file is read twice: {listing(repeats)}.")
+    return [files[i] for i in sorted(kept)]
+
+
+def _stem(name: str) -> str:
+    name = name.rstrip("/").lower()
+    return os.path.splitext(name)[0] if infer_compression(name) else name
 
 
 def _by_suffix(name: str) -> str | None:
-    name = name.rstrip("/").lower()
-    stem = os.path.splitext(name)[0] if infer_compression(name) else name
-    return next((kind for kind, suffixes in SUFFIXES.items() if stem.endswith(suffixes)), None)
+    return next((kind for kind, ends in SUFFIXES.items() if _stem(name).endswith(ends)), None)
 
 
 def _is_zarr(file: File) -> bool:
     if _by_suffix(file.name) not in (None, "zarr") and not file.is_local:
         return False  # Spare the requests.
-    return any(file.filesystem.isfile(f"{file.path}/{mark}") for mark in ZARR_MARKS)
+    folder = file.path.rstrip("/")
+    return any(type_at(file.filesystem, f"{folder}/{mark}") == "file" for mark in ZARR_MARKS)
 
 
 def _format_of(file: File) -> str:
+    unread.refuse_name(file.name, _stem(file.name))
     if (kind := _by_suffix(file.name)) not in (None, "csv"):
         return str(kind)
     if _is_zarr(file):
         return "zarr"
     with file.stream() as stream:
         start = stream.read(2**14).removeprefix(b"\xef\xbb\xbf")
-    if start.startswith(b"PAR1"):
-        return "parquet"
-    if start.startswith(b"PK\x03\x04"):
-        raise ValueError(
-            f"{file.name} is a workbook or an archive. Save it as CSV, or if it is neither, give "
-            f"its {flag('format')}."
-        )
+    if known := next((kind for mark, kind in _STARTS.items() if start.startswith(mark)), None):
+        return known
+    unread.refuse_start(file.name, start)
     if start.lstrip().lower().startswith(b"%%matrixmarket"):
         return "mtx"
     # LIBSVM files have no usual suffix. Where the name says otherwise, 12:30 may be a time.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.blocks import TiledRows, check_shape
-from distcluster.readers.dataset import Dataset
+from distcluster.readers.dataset import Dataset, origins_of
 from distcluster.readers.files import File, locate
 from distcluster.readers.in_place import npy_rows
 from distcluster.readers.objects import Names, open_object, parse
@@ -13,6 +13,8 @@ from distcluster.readers.options import TABLE_OPTIONS, TEXT_OPTIONS, Options
 from distcluster.readers.parsed import Parsed
 from distcluster.readers.spool import in_order
 from distcluster.storage.rows import Rows
+
+PARSER_VERSION = 2  # Raise it when the same bytes give other rows, so that no run resumes on those.
 
 
 def open_files(paths: Sequence[str], options: Options, runtime: Runtime, names: Names) -> Dataset:
@@ -22,13 +24,14 @@ def open_files(paths: Sequence[str], options: Options, runtime: Runtime, names: 
     if kind in ("csv", "parquet", "libsvm", "mtx"):
         # By content, so that a moved file resumes and a changed one does not.
         digests = list(in_order(File.digest, files, runtime)) if runtime.work_dir else None
-        settings = [kind, digests, options.given(), names]
+        settings = [PARSER_VERSION, kind, digests, options.given(), names]
         parsed = runtime.stage(
             "read input", settings, Parsed, lambda _: _parse(kind, files, options, runtime, names)
         )
-        dataset = parsed.dataset(runtime)
+        dataset = parsed.dataset(runtime, names=[file.name for file in files])
     else:
         dataset = _open_arrays(kind, files, options, runtime, names)
+        dataset = dataclasses.replace(dataset, origins=dataset.origins or [(files[0].name, 0)])
     dataset.description.update(format=kind, files=[file.name for file in files])
     return dataclasses.replace(dataset, notes=notes + dataset.notes)
 
@@ -60,7 +63,11 @@ def _open_arrays(
 ) -> Dataset:
     file = files[0]
     if kind == "npy":
-        return open_object(_npy(files), options, runtime, names, file.name)
+        parts = _npy_parts(files)
+        whole = TiledRows([[part] for part in parts]) if len(parts) > 1 else parts[0]
+        dataset = open_object(whole, options, runtime, names, file.name)
+        origins = origins_of([x.name for x in files], [part.shape[0] for part in parts])
+        return dataclasses.replace(dataset, origins=origins)
     if kind == "npz":
         from distcluster.readers.npz import npz_rows
 
@@ -81,7 +88,7 @@ def _open_arrays(
         return open_object(root, options, runtime, names, file.name)
 
 
-def _npy(files: list[File]) -> Rows:
+def _npy_parts(files: list[File]) -> Sequence[Rows]:
     first, *others = parts = [npy_rows(file) for file in files]
     for file, part in zip(files, parts, strict=True) if others else ():
         check_shape((1, *part.shape[1:]), file.name)
@@ -90,4 +97,4 @@ def _npy(files: list[File]) -> Rows:
                 f"{file.name} has {part.shape[1]} columns of {part.dtype}, but {files[0].name} "
                 f"has {first.shape[1]} of {first.dtype}."
             )
-    return TiledRows([[part] for part in parts]) if others else first
+    return parts

@@ -107,18 +107,30 @@ def arrow_table(table: Any, named: bool = True) -> Table:
     )
 
 
+def wanted_columns(frame: Any, options: Options) -> Any:
+    """Spare a Dask DataFrame the computing of columns that no option names."""
+    wanted = {options.id_column, options.truth, *(options.columns or ()), *(options.exclude or ())}
+    # If one is absent, the error should list them all.
+    if options.columns is None or not wanted - {None} < set(frame.columns):
+        return frame
+    return frame[[name for name in frame.columns if name in wanted]]
+
+
+def index_columns(frame: Any, table: Table) -> list[str]:
+    """The columns that `flat_frame` made of the index."""
+    return list(set(table.sample.column_names) - set(map(str, frame.columns)))
+
+
 def computed_partitions(
     frame: Any, options: Options, runtime: Runtime, store: Store
 ) -> tuple[list[File], tuple[int, ...]]:
     """Compute a Dask DataFrame into Parquet files. Return those with rows, and all the lengths."""
     from dask.delayed import delayed
 
-    if options.columns is not None:
-        wanted = {options.id_column, options.truth, *options.columns, *(options.exclude or ())}
-        if wanted - {None} <= set(frame.columns):  # Otherwise the error should list them all.
-            frame = frame[[name for name in frame.columns if name in wanted]]
+    # Dask's later optimisations merge partitions, and then labels could not be assigned back.
+    parts = frame.simplify().to_delayed(optimize_graph=False)
     write = delayed(partial(_write_partition, store, options), name="write-partition", pure=False)
-    lengths = compute([write(i, part) for i, part in enumerate(frame.to_delayed())], runtime)
+    lengths = compute([write(i, part) for i, part in enumerate(parts)], runtime)
     paths = [f"{store.url}/{i}.parquet" for i, length in enumerate(lengths) if length]
     if not paths:
         raise ValueError(f"{NAME} has no rows.")

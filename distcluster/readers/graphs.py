@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.readers import cells
 from distcluster.readers.columns import Piece, Table, is_saved_index
 from distcluster.readers.ids import IdSpool
-from distcluster.readers.nodes import all_nodes, node_ids, numbering
+from distcluster.readers.nodes import all_nodes, node_ids, numbering, on_edges
 from distcluster.readers.options import Options, flag, listing
 from distcluster.readers.parsed import Parsed
 from distcluster.readers.spool import Spool
@@ -138,11 +139,15 @@ def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
         values = [checked_weights(cells.numbers(piece[x], x, options)) for x in weight]
         return pairs, values[0] if values else None
 
-    pieces = convert_pieces(table.pieces(weight, ends), convert, runtime)
+    seen = Counter[str]()
+    pieces = convert_pieces(table.pieces(weight, ends), partial(on_edges, convert), runtime, seen)
     parsed = collect_edges(pieces, nodes, table.name, runtime)
     others = [name for name in table.sample.column_names if name not in names]
     used = f"weighted by column {weight[0]!r}" if weight else "without weights"
     notes = [f"Edges join columns {ends[0]!r} and {ends[1]!r}, {used}."] if others or weight else []
+    assert isinstance(parsed.rows, Rows)
+    if empty := seen.total() - parsed.rows.shape[0]:
+        notes.append(f"Empty rows are no edges, so {empty:,} of them were passed over.")
     return dataclasses.replace(
         parsed,
         notes=table.notes + notes,

@@ -18,7 +18,8 @@ def is_header(top: list[str], below: list[list[str]], graph: bool) -> bool | Non
     heads = [top[i] for i in (numeric if below else range(len(top))) if top[i] not in MISSING]
     values = [x for x in heads if is_number_like(x)]
     if graph:  # Nodes may be words themselves.
-        return all(map(_END_OF_EDGE.fullmatch, top[:2])) or bool(below and heads and not values)
+        ends = top[1:3] if len(top) > 2 and not top[0] else top[:2]  # Past a saved index.
+        return all(map(_END_OF_EDGE.fullmatch, ends)) or bool(below and heads and not values)
     if not values:
         return bool(heads) or not numeric
     fractions = any(not x.lstrip("+-").isdigit() for column in numeric.values() for x in column)

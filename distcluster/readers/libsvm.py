@@ -61,9 +61,10 @@ def parse_libsvm(
     data, indices = Spool(runtime, "data", (), float), Spool(runtime, "indices", (), np.int32)
     indptr, truth = Spool(runtime, "indptr", (), np.int64), TruthSpool(runtime)
     indptr.append(np.zeros(1, np.int64))
-    first, last = 1, 1
+    first, last, lengths = 1, 1, dict.fromkeys([file.name for file in files], 0)
     for piece in (piece for file in files for piece in read_lines(file, options.encoding)):
         block, labels = _load(piece)
+        lengths[piece.file.name] += len(labels)
         first, last = block.indices.min(initial=first), block.indices.max(initial=last)
         indptr.append(data.n + block.indptr[1:].astype(np.int64))
         data.append(block.data)
@@ -86,6 +87,7 @@ def parse_libsvm(
         feature_names=[str(index) for index in range(first, last + 1)],
         truth=truth.codes.finish() if options.truth else None,
         classes=list(truth.classes) if options.truth else None,
+        lengths=list(lengths.values()),
         description={
             "left_out": [["label", "the truth" if options.truth else "the LIBSVM label"]],
             "truth": options.truth,

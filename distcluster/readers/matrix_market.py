@@ -26,6 +26,7 @@ from distcluster.readers.options import Options, flag
 from distcluster.readers.parsed import Parsed
 from distcluster.readers.tables import convert_pieces
 from distcluster.readers.text import Lines, read_lines
+from distcluster.readers.unread import TEN_X
 from distcluster.storage.rows import MemoryRows, Rows
 
 BYTES_PER_ENTRY = 100  # Its text, its coordinates, its mirror image and its place in the CSR form.
@@ -39,6 +40,8 @@ def parse_matrix_market(file: File, options: Options, runtime: Runtime) -> Parse
     if not (found := _HEADER.match(top.text)):
         top.decode()
         raise ValueError(f"{file.name} does not begin with a %%MatrixMarket line.")
+    if b"%metadata_json" in found[0] and not options.format:  # Cell Ranger writes this comment.
+        raise TEN_X.error(file.name)
     header = b"%s\n%s\n" % found.groups()
     n, d, entries, layout, field, symmetry = _scipy(scipy.io.mminfo, header, file)
     check_shape((n, d), file.name)
@@ -63,7 +66,7 @@ def parse_matrix_market(file: File, options: Options, runtime: Runtime) -> Parse
     if options.graph:
         return matrix_edges(MemoryRows(sp.csr_array(rows.values)), file.name, runtime, first=1)
     notes = [f"The rows were taken as features. If this is a graph, pass {flag('graph', True)}."]
-    return Parsed(rows, notes=notes if n == d else [])
+    return Parsed(rows, notes=notes if n == d else [], lengths=[n])
 
 
 def _scipy(reader: Any, text: bytes, file: File) -> Any:

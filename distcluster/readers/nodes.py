@@ -24,10 +24,7 @@ def node_ids(column: Any, name: str) -> Any:
     ids = cells.decoded(column)
     if cells.is_text(ids.type):
         ids = pc.utf8_trim_whitespace(ids).cast(pa.large_string())
-        absent = pc.equal(ids, "").fill_null(True)
-    else:
-        absent = ids.is_null(nan_is_null=True)
-    if (row := pc.index(absent, True).as_py()) >= 0:
+    if (row := pc.index(cells.blank(ids), True).as_py()) >= 0:
         raise cells.CellError(row, f"the node in column {name!r} is missing.")
     if cells.is_text(ids.type):
         return ids
@@ -39,6 +36,18 @@ def node_ids(column: Any, name: str) -> Any:
         raise cells.CellError(
             0, f"column {name!r} holds {ids.type} values, but node ids are whole numbers or text."
         ) from None
+
+
+def on_edges[Result](convert: Callable[[Any], Result], piece: Any) -> Result | None:
+    """Convert a piece without its empty rows, which are no edges but count in messages."""
+    if not (filled := ~cells.empty_rows(piece)).any():
+        return None
+    if not filled.all():  # Arrow cannot filter every layout of text.
+        piece = pa.table({x: cells.decoded(piece[x]).filter(filled) for x in piece.column_names})
+    try:
+        return convert(piece)
+    except cells.CellError as error:
+        raise cells.CellError(int(np.flatnonzero(filled)[error.row]), error.text) from None
 
 
 def _distinct(names: list[str], table: Any) -> Any:
@@ -58,12 +67,15 @@ def _union(parts: list[Any]) -> Any:
 
 def all_nodes(table: Table, ends: list[str], runtime: Runtime) -> Any:
     parts: list[Any] = []
-    for found in convert_pieces(table.pieces([], ends), partial(_distinct, ends), runtime):
+    distinct = partial(on_edges, partial(_distinct, ends))
+    for found in convert_pieces(table.pieces([], ends), distinct, runtime):
         parts.append(found)
         if sum(map(len, parts)) > 3 * len(parts[0]) + 2**20:
             parts = [_union(parts)]
             needed = BYTES_PER_NODE * len(parts[0]) + parts[0].nbytes
             runtime.budget.require(needed, f"Over {len(parts[0]):,} nodes", "Use a smaller graph")
+    if not parts:
+        raise ValueError(f"{table.name} has no edges.")
     nodes = _union(parts)
     # "7" comes back the same from an integer, but "007" does not.
     whole = r"^(0|-?[1-9][0-9]{0,17})$"

@@ -1,7 +1,7 @@
 """Opens what a program holds, by its type. Each reader is imported when it is needed."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,10 +21,10 @@ Names = Sequence[str] | None
 def open_object(
     X: Any, options: Options, runtime: Runtime, names: Names, name: str = "The array"
 ) -> Dataset:
-    if is_a(X, "pandas", "DataFrame") or is_a(X, "pyarrow", "Table", "RecordBatch"):
-        return _open_table(X, options, runtime, names)
     if is_a(X, "dask.dataframe", "DataFrame"):
         return _open_dask_frame(X, options, runtime, names)
+    if is_a(X, "pandas", "DataFrame") or _streams_a_table(X):
+        return _open_table(X, options, runtime, names)
     if is_a(X, "zarr", "Group") or is_a(X, "h5py", "Group"):
         from distcluster.readers.groups import pick
 
@@ -36,12 +36,35 @@ def open_object(
         from distcluster.readers.cubes import open_cube
 
         return open_cube(X, options, runtime, names, private=False)
+    _require_array(X)
     dataset = open_matrix(X, options, runtime, name)
     if not options.graph:
         return dataset
     from distcluster.readers.graphs import matrix_edges
 
     return matrix_edges(dataset.rows, name, runtime).dataset(runtime, dataset.row_chunks is None)
+
+
+def _streams_a_table(X: Any) -> bool:
+    """A single column, such as a Series, offers the same interface."""
+    is_column = hasattr(X, "dtype") or is_a(X, "pyarrow", "ChunkedArray")
+    return hasattr(type(X), "__arrow_c_stream__") and not is_column
+
+
+def _require_array(X: Any) -> None:
+    """NumPy makes an array of anything, if need be of one object or without its columns' names."""
+    kind = type(X)
+    if is_a(X, "anndata", "AnnData"):
+        way = 'Pass its .X or one of its .obsm, such as .obsm["X_pca"], or the path of its .h5ad.'
+    elif is_a(X, "polars", "LazyFrame"):
+        way = "Pass its .collect(), or the path of a Parquet file from its .sink_parquet()."
+    elif hasattr(kind, "columns") or isinstance(X, Mapping):
+        way = "Pass a pandas, Polars, Arrow or Dask table, or the path of a Parquet file."
+    elif hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, Sequence):
+        return
+    else:
+        way = "Pass an array, a sparse matrix, a table, or the path of a file."
+    raise ValueError(f"An object of type {kind.__name__} cannot be clustered as it is. {way}")
 
 
 def parse(
@@ -66,10 +89,11 @@ def _open_table(X: Any, options: Options, runtime: Runtime, names: Names) -> Dat
     if is_a(X, "pandas", "DataFrame"):
         frame = frames.flat_frame(X, options)
         table = frames.pandas_table(frame, frames.has_names(X))
+        table = dataclasses.replace(table, index=frames.index_columns(X, table))
         whole = partial(frames.pandas_rows, frame, table, runtime)
     else:
         table, whole = frames.arrow_table(pa.table(X)), None
-    return parse(table, options, runtime, names, whole).dataset(runtime, in_memory=True)
+    return parse(table, options, runtime, names, whole).dataset(runtime, True, [table.name])
 
 
 def _open_dask_frame(X: Any, options: Options, runtime: Runtime, names: Names) -> Dataset:
@@ -77,9 +101,13 @@ def _open_dask_frame(X: Any, options: Options, runtime: Runtime, names: Names) -
     from distcluster.readers.parquet import parquet_table
 
     options.allow("a Dask DataFrame", *TABLE_OPTIONS)
-    store = runtime.folder()
-    files, lengths = frames.computed_partitions(X, options, runtime, store)
-    table = parquet_table(files, frames.has_names(X))
-    dataset = parse(table, options, runtime, names).dataset(runtime)
+    for frame in (frames.wanted_columns(X, options), X):
+        store = runtime.folder()
+        files, lengths = frames.computed_partitions(frame, options, runtime, store)
+        table = parquet_table(files, frames.has_names(X))
+        table = dataclasses.replace(table, index=frames.index_columns(X, table))
+        dataset = parse(table, options, runtime, names).dataset(runtime, names=[table.name])
+        if frame is X or not dataset.empty:  # Only all the columns can say that a row is empty.
+            break
     dataset.description["format"] = "dask dataframe"
     return dataset if dataset.edges else dataclasses.replace(dataset, row_chunks=lengths)

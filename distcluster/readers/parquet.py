@@ -1,7 +1,8 @@
 """Parquet files, as one table."""
 
 import functools
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -10,8 +11,8 @@ import pyarrow.parquet as pq
 
 from distcluster.readers.columns import SAMPLE_ROWS, Piece, Table, check_names
 from distcluster.readers.files import File
-from distcluster.readers.options import listing
 from distcluster.readers.spool import PIECE_BYTES
+from distcluster.storage.outage import OutageError
 
 
 @contextmanager
@@ -21,6 +22,8 @@ def _opened(file: File) -> Iterator[Any]:
         try:
             # With a buffer, a column is read page by page, however large its row group.
             yield stack.enter_context(pq.ParquetFile(source, buffer_size=2**16, pre_buffer=False))
+        except OutageError:
+            raise
         except (pa.ArrowException, OSError) as error:
             raise OSError(f"{file.name} cannot be read as Parquet: {error}") from None
 
@@ -36,10 +39,11 @@ def _batch_rows(parquet: Any, names: Sequence[str]) -> int:
 
 
 def _chunks(group: Any, names: Sequence[str]) -> Iterator[Any]:
-    """The parts of a row group that hold these columns, or their lists' elements."""
+    """The parts of a row group that hold these columns, or what is nested in them."""
     wanted = set(names)
     for chunk in map(group.column, range(group.num_columns)):
-        if chunk.path_in_schema in wanted or chunk.path_in_schema.split(".list.")[0] in wanted:
+        path = chunk.path_in_schema  # A name may have points of its own.
+        if not wanted.isdisjoint(itertools.accumulate(path.split("."), "{}.{}".format)):
             yield chunk
 
 
@@ -48,8 +52,7 @@ def _sample(files: Sequence[File]) -> Any:
     for file in files:
         with _opened(file) as parquet:
             names = parquet.schema_arrow.names
-            check_names(names, file.name)
-            tables.append(parquet.schema_arrow.empty_table())
+            tables.append(pa.Table.from_batches([], parquet.schema_arrow))
             for batch in parquet.iter_batches(min(SAMPLE_ROWS, _batch_rows(parquet, names))):
                 tables.append(pa.Table.from_batches([batch]))
                 count, size = count + len(batch), size + batch.nbytes
@@ -77,9 +80,17 @@ def _has_nulls(files: Sequence[File], names: Sequence[str]) -> bool:
     return False
 
 
+def _with_columns(table: Any, names: Iterable[str]) -> Any:
+    """Add, as nulls, those that this file lacks."""
+    present = set(table.column_names)
+    for name in (name for name in names if name not in present):
+        table = table.append_column(name, pa.nulls(len(table)))
+    return table
+
+
 def _read_and_close(parquet: Any, names: list[str], closing: ExitStack) -> Any:
     with closing:
-        return parquet.read(names, use_threads=False)
+        return _with_columns(parquet.read(names, use_threads=False), names)
 
 
 def _pieces(
@@ -91,21 +102,30 @@ def _pieces(
             parquet = stack.enter_context(_opened(file))
             if not (n := parquet.metadata.num_rows):
                 continue
-            if absent := set(names) - set(parquet.schema_arrow.names):
-                raise ValueError(
-                    f"{file.name} has no column {listing(sorted(absent))}, unlike other files."
-                )
             step = step or _batch_rows(parquet, names)
             if n <= 2 * step:
                 load = functools.partial(_read_and_close, parquet, names, stack.pop_all())
                 yield Piece(file.name, load)
                 continue
             for batch in parquet.iter_batches(step, columns=names):
-                yield Piece(file.name, functools.partial(pa.Table.from_batches, [batch]))
+                yield Piece(file.name, functools.partial(_with_columns, pa.table(batch), names))
+
+
+def _columns_by_file(files: Sequence[File]) -> dict[tuple[str, ...], str]:
+    """Each list of columns that a file with rows has, and the first such file."""
+    found: dict[tuple[str, ...], str] = {}
+    for file in files:
+        with _opened(file) as parquet:
+            check_names(names := parquet.schema_arrow.names, file.name)
+            if parquet.metadata.num_rows:
+                found.setdefault(tuple(names), file.name)
+    return found
 
 
 def parquet_table(files: Sequence[File], named: bool = True) -> Table:
-    sample = _sample(files)
+    columns = _columns_by_file(files)
+    every = dict.fromkeys(itertools.chain(*columns))
+    sample = _with_columns(_sample(files), every)
     saved = (sample.schema.pandas_metadata or {}).get("index_columns", [])
     return Table(
         files[0].name,
@@ -114,4 +134,6 @@ def parquet_table(files: Sequence[File], named: bool = True) -> Table:
         named=named,
         index=[name for name in saved if isinstance(name, str)],
         has_nulls=functools.partial(_has_nulls, files),
+        files=[file.name for file in files],
+        lacking={x: columns[names] for names in reversed(columns) for x in every.keys() - names},
     )

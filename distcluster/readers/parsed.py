@@ -1,12 +1,12 @@
 """What a parser yields, in a form that a stage can keep."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.blocks import CsrRows
-from distcluster.readers.dataset import Dataset, Edges, even_chunks
+from distcluster.readers.dataset import Dataset, Edges, even_chunks, origins_of
 from distcluster.readers.ids import Ids
 from distcluster.readers.spool import settle, sparse_rows
 from distcluster.storage.rows import Grid, Rows
@@ -26,8 +26,15 @@ class Parsed:
     n_nodes: int | None = None
     notes: list[str] = field(default_factory=list)
     description: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    empty: Mapping[str, Any] | None = None
+    """The `mask` of a table's empty rows, their `count` and the `first` of them."""
+    lengths: list[int] = field(default_factory=list)
+    """The rows of each file. Its name is not kept, since it may move before a run resumes."""
 
-    def dataset(self, runtime: Runtime, in_memory: bool = False) -> Dataset:
+    def dataset(
+        self, runtime: Runtime, in_memory: bool = False, names: Sequence[str] = ()
+    ) -> Dataset:
         if isinstance(self.rows, Rows):
             rows = settle(self.rows, runtime)
         else:
@@ -39,7 +46,7 @@ class Parsed:
         description = dict(self.description)
         if "left_out" in description:  # Pairs in a stage, where a dict's keys would be paths.
             description["left_out"] = dict(description["left_out"])
-        return Dataset(
+        dataset = Dataset(
             rows,
             None if in_memory else even_chunks(grid.n, grid.step),
             self.feature_names,
@@ -49,4 +56,15 @@ class Parsed:
             self.classes,
             edges,
             description=description,
+            warnings=list(self.warnings),
+            empty=settle(self.empty["mask"], runtime, grid) if self.empty else None,
+            origins=origins_of(dict.fromkeys(names), self.lengths),
         )
+        if self.empty:
+            count, first = self.empty["count"], dataset.place(self.empty["first"])
+            dataset.notes.append(
+                f"{count:,} rows are empty, and get the label -1. The first is {first}."
+                if count > 1
+                else f"One row is empty, and gets the label -1: {first}."
+            )
+        return dataset

@@ -1,5 +1,6 @@
 """Turns the pieces of a table into rows, ids and truth, in one reading."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,8 @@ from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.readers import cells
 from distcluster.readers.blocks import plain_dtype
-from distcluster.readers.columns import Piece, Plan, Table, choose
+from distcluster.readers.columns import Piece, Plan, Table, choose, is_saved_index
+from distcluster.readers.doubts import Doubts
 from distcluster.readers.ids import IdSpool
 from distcluster.readers.options import Options, flag
 from distcluster.readers.parsed import Parsed
@@ -23,9 +25,15 @@ MOST_CLASSES = 100_000
 
 
 def convert_pieces[Result](
-    pieces: Iterator[Piece], convert: Callable[[Any], Result], runtime: Runtime
+    pieces: Iterator[Piece],
+    convert: Callable[[Any], Result | None],
+    runtime: Runtime,
+    seen: Counter[str] | None = None,
 ) -> Iterator[Result]:
-    """Load and convert pieces in parallel, and give any faulty cell its place in its file."""
+    """Load and convert pieces in parallel, and give any faulty cell its place in its file.
+
+    `seen` is left with the number of rows in each file.
+    """
 
     def task(piece: Piece) -> tuple[str, int, Result | cells.CellError | None]:
         table = piece.load()
@@ -34,12 +42,12 @@ def convert_pieces[Result](
         except cells.CellError as error:
             return piece.file, 0, error
 
-    seen: dict[str, int] = {}
+    seen = Counter() if seen is None else seen
     runtime.progress.begin_pass("read", 0)
     for file, count, result in in_order(task, pieces, runtime):
         if isinstance(result, cells.CellError):
-            raise ValueError(f"{file}, row {seen.get(file, 0) + result.row + 1:,}: {result.text}")
-        seen[file] = seen.get(file, 0) + count
+            raise ValueError(f"{file}, row {seen[file] + result.row + 1:,}: {result.text}")
+        seen[file] += count
         runtime.progress.advance(count)
         if result is not None:
             yield result
@@ -55,11 +63,8 @@ class Features:
     options: Options
 
     @classmethod
-    def of(cls, table: Table, plan: Plan, options: Options, runtime: Runtime) -> Features:
-        def parse(sample: Any) -> dict[str, Array]:
-            return {name: cells.numbers(sample[name], name, options) for name in plan.features}
-
-        (columns,) = convert_pieces(iter([Piece(table.name, lambda: table.sample)]), parse, runtime)
+    def of(cls, table: Table, plan: Plan, options: Options) -> Features:
+        columns = {name: _first_numbers(table, name, options) for name in plan.features}
         widths = {name: int(np.prod(values.shape[1:])) for name, values in columns.items()}
         if empty := [name for name, width in widths.items() if not width]:
             raise ValueError(f"{table.name}: column {empty[0]!r} starts with only empty lists.")
@@ -108,6 +113,17 @@ class Features:
         return values
 
 
+def _first_numbers(table: Table, name: str, options: Options) -> Array:
+    """A column of the sample, up to any fault. Reading the table will say which file has that."""
+    column = cells.decoded(table.sample[name])
+    try:
+        return cells.numbers(column, name, options)
+    except cells.CellError as error:
+        if not (error.row or cells.is_text(column.type)):
+            raise ValueError(f"{table.name}: {error.text}") from None
+        return cells.numbers(column[: error.row], name, options)
+
+
 class TruthSpool:
     """Numbers the classes in the order that they appear."""
 
@@ -139,22 +155,27 @@ def parse_table(
 ) -> Parsed:
     """Read a table once. `whole` gives all the rows of one that is in memory already."""
     plan = choose(table, options, fitted_names)
-    features = Features.of(table, plan, options, runtime)
+    features = Features.of(table, plan, options)
     spool = Spool(runtime, "rows", (len(features.names),), features.dtype)
     ids = None if plan.id_column is None else IdSpool(runtime, plan.id_column)
     truth = None if plan.truth is None else TruthSpool(runtime)
-    written = [x for x in dict.fromkeys([plan.id_column, plan.truth]) if x is not None]
-    if written or not whole:
+    doubts, seen, may_be_empty = Doubts(table, plan), Counter[str](), False
+    named = dict.fromkeys([plan.id_column, plan.truth, *doubts.unfilled])
+    if (written := [x for x in named if x is not None]) or not whole:
         pieces = table.pieces([] if whole else plan.features, written)
         convert = partial(_split, None if whole else features, written)
-        for block, others in convert_pieces(pieces, convert, runtime):
+        for block, others in convert_pieces(pieces, convert, runtime, seen):
+            doubts.watch(others)
             if block is not None:
                 spool.append(block)
+                may_be_empty = may_be_empty or _has_row_of_nan(block)
             if ids:
                 ids.append(cells.decoded(others[plan.id_column]))
             if truth:
                 truth.append(others[plan.truth])
-    rows: Rows = MemoryRows(whole(features)) if whole else spool.finish()
+    if whole:
+        may_be_empty = _has_row_of_nan(values := whole(features))
+    rows: Rows = MemoryRows(values) if whole else spool.finish()
     return Parsed(
         rows=rows,
         feature_names=features.names if table.named else None,
@@ -162,6 +183,9 @@ def parse_table(
         truth=truth.codes.finish() if truth else None,
         classes=list(truth.classes) if truth else None,
         notes=table.notes + plan.notes,
+        warnings=doubts.warnings(),
+        empty=_find_empty(table, plan, runtime) if may_be_empty else None,
+        lengths=[seen[name] for name in dict.fromkeys(table.files)] or [rows.shape[0]],
         description={
             **table.description,
             "columns": plan.features,
@@ -170,6 +194,24 @@ def parse_table(
             "truth": plan.truth,
         },
     )
+
+
+def _has_row_of_nan(block: Array) -> bool:
+    return bool(np.isnan(block[np.isnan(block[:, 0])]).all(axis=1).any())
+
+
+def _find_empty(table: Table, plan: Plan, runtime: Runtime) -> dict[str, Any] | None:
+    """Read every column, which only a table that has a row without any feature has to pay for."""
+    numeric = plan.features if table.typed else []  # In text, NA is not the same as nothing.
+    names = plan.features + [x for x in plan.left_out if not is_saved_index(table, x)]
+    pieces = table.pieces(numeric, names[len(numeric) :])
+    mask, count, first = Spool(runtime, "empty/mask", (), bool), 0, 0
+    for empty in convert_pieces(pieces, lambda x: cells.empty_rows(x.select(names)), runtime):
+        first = first if count else mask.n + int(empty.argmax())
+        count += int(empty.sum())
+        mask.append(empty)
+    found = {"mask": mask.finish(), "count": count, "first": first}
+    return found if count else None
 
 
 def _split(features: Features | None, written: list[str], table: Any) -> tuple[Array | None, Any]:

@@ -1,8 +1,11 @@
-"""Rides out a short loss of an object store."""
+"""Rides out a short loss of an object store or a web server."""
 
+import io
 import logging
+import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import dask
@@ -17,7 +20,7 @@ _PASSING = {
     "IncompleteReadError",
     "TimeoutError",
 }
-_BUSY = (429, 500, 502, 503, 504)
+_BUSY = (408, 429, 500, 502, 503, 504)
 
 
 class OutageError(OSError):
@@ -29,35 +32,103 @@ def seconds(setting: str, default: float) -> float:
     return float(parse_timedelta(dask.config.get(f"distcluster.{setting}", default)))
 
 
-def patiently[Result](action: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-    """Call something that is safe to repeat, again and again while the network fails it."""
-    deadline, pause = None, 0.25
-    while True:
-        try:
-            return action(*arguments, **options)
-        except Exception as error:
-            if not (cause := _passing_cause(error)):
-                raise
-        if deadline is None:
-            deadline = time.monotonic() + seconds("outage", 120)
+class Patience:
+    """The waiting that one action is given: `most` seconds from its first failure, or less."""
+
+    def __init__(self, most: float = math.inf) -> None:
+        self._most, self._pause = most, 0.125
+        self._deadline: float | None = None
+
+    def call[Result](self, action: Callable[..., Result], *args: Any, **options: Any) -> Result:
+        while True:
+            try:
+                return action(*args, **options)
+            except Exception as error:
+                if not (cause := passing_cause(error)):
+                    raise
+            time.sleep(self.pause(cause))
+
+    def pause(self, cause: str) -> float:
+        """Return how long to wait before the next try, unless it is time to give up."""
+        if self._deadline is None:
+            self._deadline = time.monotonic() + min(seconds("outage", 120), self._most)
             logging.getLogger("distcluster").warning("Storage is out of reach (%s).", cause)
-        if time.monotonic() >= deadline:
+        if time.monotonic() >= self._deadline:
+            setting = " DASK_DISTCLUSTER__OUTAGE sets how long to wait."
             raise OutageError(
                 f"Storage is still out of reach ({cause}). When it is back, run again: what was "
-                "finished in work_dir is kept. DASK_DISTCLUSTER__OUTAGE sets how long to wait."
+                f"finished in work_dir is kept.{setting if self._most == math.inf else ''}"
             )
-        time.sleep(pause)
-        pause = min(2 * pause, 5)
+        self._pause = min(2 * self._pause, 5)
+        return self._pause
 
 
-def _passing_cause(error: BaseException | None) -> str | None:
+def patiently[Result](action: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
+    """Call something that is safe to repeat, again and again while the network fails it."""
+    return Patience().call(action, *arguments, **options)
+
+
+def passing_cause(error: BaseException | None) -> str | None:
     """Name the fault if waiting may cure it. Its own text is left out: it may hold a signed URL."""
-    while error and not isinstance(error, OutageError | FileNotFoundError):
+    while error and not isinstance(error, OutageError):
         if _PASSING & {kind.__name__ for kind in type(error).__mro__}:
             return type(error).__name__
-        response = getattr(error, "response", None)
+        response = getattr(error, "response", None)  # botocore's
         metadata = response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
-        if (status := metadata.get("HTTPStatusCode")) in _BUSY:
+        if (status := metadata.get("HTTPStatusCode", getattr(error, "status", None))) in _BUSY:
             return f"HTTP {status}"
-        error = error.__cause__ or error.__context__
+        # Whatever keeps fsspec from a web file's size, it raises FileNotFoundError from that.
+        absent = isinstance(error, FileNotFoundError)
+        error = error.__cause__ or (None if absent else error.__context__)
     return None
+
+
+class PatientFile(io.RawIOBase):
+    """A remote file that is opened again, at the same place, when the network fails a read."""
+
+    _file: Any = None
+
+    def __init__(self, open: Callable[[], Any]) -> None:
+        self._open, self._position = open, 0
+        self._file = patiently(open)
+        self._size = self._file.size
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_END and self._size is None:
+            raise OSError("Its server cannot send part of a file. Download it.")
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = patiently(self._read, len(buffer))
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def _read(self, size: int) -> bytes:
+        file, self._file = self._file or self._open(), None
+        with ExitStack() as on_failure:
+            on_failure.callback(file.close)
+            # A download of unknown size cannot seek, so what came before is read again.
+            while file.size is None and (gap := self._position - file.tell()) > 0:
+                if not file.read(min(gap, 2**22)):
+                    raise OSError("It changed while it was being read.")
+            file.seek(self._position)
+            data: bytes = file.read(size)
+            on_failure.pop_all()
+        self._file = file
+        return data
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        super().close()

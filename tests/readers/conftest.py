@@ -1,4 +1,7 @@
+import dask.dataframe as dd
 import numpy as np
+import polars as pl
+import pyarrow as pa
 import pytest
 
 from distcluster.engine.runtime import Runtime
@@ -34,6 +37,23 @@ def text(tmp_path):
         return path
 
     return text
+
+
+@pytest.fixture(params=["pandas", "arrow", "polars", "dask", "parquet", "csv"])
+def as_input(request, tmp_path):
+    """Turn a pandas frame into each kind of table."""
+
+    def as_input(frame):
+        if request.param in ("parquet", "csv"):
+            getattr(frame, f"to_{request.param}")(path := tmp_path / f"t.{request.param}")
+            return path
+        if request.param == "dask":
+            return dd.from_pandas(frame, npartitions=3, sort=False)
+        if request.param == "polars":
+            return pl.from_pandas(frame)
+        return pa.table(frame) if request.param == "arrow" else frame
+
+    return as_input
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
+import anndata
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -21,19 +23,6 @@ def frame():
         "joined": pd.date_range("2020", periods=n),
     }
     return pd.DataFrame(columns, index=rng.permutation(1000)[:n])
-
-
-@pytest.fixture(params=["pandas", "arrow", "dask", "parquet", "csv"])
-def as_input(request, tmp_path):
-    def as_input(frame):
-        if request.param in ("parquet", "csv"):
-            getattr(frame, f"to_{request.param}")(path := tmp_path / f"t.{request.param}")
-            return path
-        if request.param == "dask":
-            return dd.from_pandas(frame, npartitions=3, sort=False)
-        return pa.table(frame) if request.param == "arrow" else frame
-
-    return as_input
 
 
 def test_text_dates_an_index_and_row_ids_are_left_out(opened, frame, as_input):
@@ -92,6 +81,60 @@ def test_labels_can_be_assigned_to_a_filtered_dask_frame(opened, runtime, frame)
     lazy["label"] = dataset.present("label", MemoryRows(dataset.rows.whole()[:, 0]), runtime)
     result = lazy.compute()
     assert result.label.tolist() == result.visits.tolist()
+
+
+def test_labels_fit_a_dask_frame_whose_partitions_dask_would_merge(opened, runtime, X, tmp_path):
+    dd.from_pandas(pd.DataFrame(X, columns=list("abcde")), npartitions=10).to_parquet(tmp_path)
+    lazy = dd.read_parquet(tmp_path)
+    lazy = lazy[lazy.b > 0]
+    dataset = opened(lazy[["a"]])
+    labels = dataset.present("label", MemoryRows(dataset.rows.whole()[:, 0]), runtime)
+    result = lazy.assign(label=labels).compute()
+    assert result.label.tolist() == result.a.tolist() == X[X[:, 1] > 0, 0].tolist()
+
+
+def test_partitions_with_their_columns_in_another_order_are_matched_by_name(opened):
+    parts = [pd.DataFrame({"a": [1.5], "b": [2.5]}), pd.DataFrame({"b": [4.5], "a": [3.5]})]
+    lazy = dd.from_map(parts.__getitem__, [0, 1], meta=parts[0], enforce_metadata=False)
+    assert opened(lazy).rows.whole().tolist() == [[1.5, 2.5], [3.5, 4.5]]
+
+
+def test_whatever_streams_arrow_batches_is_a_table(opened, frame):
+    stream = pa.table(frame).to_reader(7)
+    np.testing.assert_array_equal(opened(stream, ["visits"]).rows.whole(), frame[["visits"]])
+
+
+def test_polars_types(opened):
+    frame = pl.DataFrame(
+        {"kind": ["u", "v"], "e": [[1.5, 2], [3.0, 4]], "n": [5, None]},
+        schema={"kind": pl.Categorical, "e": pl.Array(pl.Float32, 2), "n": pl.Int64},
+    )
+    dataset = opened(frame, truth="kind")
+    np.testing.assert_array_equal(dataset.rows.whole(), [[1.5, 2, 5], [3, 4, np.nan]])
+    assert dataset.classes == ["u", "v"]
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (anndata.AnnData(np.eye(3)), r"AnnData.*\.X"),
+        (pl.LazyFrame({"a": [1.5]}), r"LazyFrame.*collect"),
+        ({"a": [1.5]}, "dict.*pandas"),
+        (iter([[1.5]]), "list_iterator.*an array"),
+    ],
+)
+def test_other_objects_are_refused_by_name(opened, X, message):
+    with pytest.raises(ValueError, match=message):
+        opened(X)
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 3)])
+def test_a_column_of_tensors(opened, tmp_path, shape):
+    values = np.arange(30.0).reshape(5, *shape)
+    table = pa.table({"e": pa.FixedShapeTensorArray.from_numpy_ndarray(values)})
+    pq.write_table(table, path := tmp_path / "e.parquet")
+    for source in (table, path):
+        np.testing.assert_array_equal(opened(source).rows.whole(), values.reshape(5, 6))
 
 
 def test_a_folder_of_parquet_is_read_in_natural_order(opened, assert_rows, X, tmp_path):
