@@ -101,7 +101,7 @@ class Cluster:
     def _await_worker(self) -> None:
         patience, address = seconds("no-workers", 600), self.client.scheduler.address
         logging.getLogger("distcluster").warning(
-            "Waiting up to %g s for a worker to join the scheduler at %s.", patience, address
+            "Waiting for a worker to join the scheduler at %s, up to %g s.", address, patience
         )
         demand = self.client.submit(int, pure=False)  # An adaptive cluster grows only for tasks.
         try:
