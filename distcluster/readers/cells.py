@@ -43,6 +43,12 @@ def is_number(kind: Any) -> bool:
     return any(test(kind) for test in tests)
 
 
+def is_span(kind: Any) -> bool:
+    """Whether these are pandas's periods or intervals, which Arrow stores as numbers."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return getattr(kind, "extension_name", "").startswith("pandas.")
+
+
 def is_number_like(cell: str) -> bool:
     return re.search(NUMBER_LIKE, cell.strip()) is not None
 

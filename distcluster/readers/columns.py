@@ -65,6 +65,13 @@ class Table:
             )
         return [known[_spelling(name)] for name in names]
 
+    def require_in_every_file(self, names: Iterable[str]) -> None:
+        if absent := [name for name in names if name in self.lacking]:
+            raise ValueError(
+                f"{self.lacking[absent[0]]} has no column {absent[0]!r}, unlike other files. Add "
+                f"it there, or leave it out with {flag('exclude')}."
+            )
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -115,11 +122,7 @@ def choose(table: Table, options: Options, fitted_names: Sequence[str] | None) -
         raise ValueError(
             f"{table.name} has no numeric columns to use: {found}. Name some with {way}."
         )
-    for name in (name for name in (*features, *roles.values()) if name in table.lacking):
-        raise ValueError(
-            f"{table.lacking[name]} has no column {name!r}, unlike other files. Add it there, or "
-            f"leave it out with {flag('exclude')}."
-        )
+    table.require_in_every_file([*features, *roles.values()])
     used, reasons = set(features), reasons | guessed
     left_out = {
         x: reasons.get(x, "not asked for") for x in table.sample.column_names if x not in used
@@ -150,6 +153,8 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
     """Say why a column is no feature. One that is mostly numbers is, so that a word is an error."""
     if is_saved_index(table, name):
         return "a saved index"
+    if cells.is_span(table.sample[name].type):
+        return "not numbers"
     column = cells.decoded(table.sample[name])
     kind = column.type
     if len(column) > 1 and pc.all(cells.blank(column)).as_py():

@@ -64,7 +64,7 @@ def _has_numbers(column: Any) -> bool:
 def _doubt(table: Table, name: str) -> str | None:
     """If a column that is left out looks like features, say how, and what would make it some."""
     column, stored = cells.decoded(table.sample[name]), table.sample[name].type
-    if name in table.index or has_name_of_id(name):
+    if name in table.index or has_name_of_id(name) or cells.is_span(stored):
         return None
     if pa.types.is_nested(column.type):
         leaves = list(_leaves(column))

@@ -93,7 +93,7 @@ class File:
     @contextmanager
     def stream(self, decompress: bool = True) -> Iterator[IO[bytes]]:
         """Open the file to be read from start to end, which any web server allows."""
-        compression = infer_compression(self.name) if decompress else None
+        compression = infer_compression(self.name.partition("::")[0]) if decompress else None
         download = "http" in self.filesystem.protocol and compression != "zip"
         with self.open(**{"block_size": 0} if download else {}) as file, ExitStack() as stack:
             if compression == "zip":

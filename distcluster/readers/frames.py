@@ -31,7 +31,7 @@ def flat_frame(frame: Any, options: Options) -> Any:
 
 
 def has_names(frame: Any) -> bool:
-    return any(isinstance(name, str) for name in frame.columns)
+    return any(isinstance(name, str | tuple) for name in frame.columns)
 
 
 def to_arrow(frame: Any) -> Any:
@@ -89,7 +89,13 @@ def pandas_rows(frame: Any, table: Table, runtime: Runtime, features: Features) 
     return rows
 
 
-def arrow_table(table: Any, named: bool = True) -> Table:
+def arrow_table(stream: Any) -> Table:
+    try:
+        table = pa.table(stream)
+    except pa.ArrowInvalid as error:
+        raise ValueError(
+            f"{NAME} has a column that Arrow cannot hold ({error}). Drop it, or cast it to floats."
+        ) from None
     check_names(table.column_names, NAME)
 
     def pieces(numeric: Sequence[str], written: Sequence[str]) -> Iterator[Piece]:
@@ -101,7 +107,6 @@ def arrow_table(table: Any, named: bool = True) -> Table:
         NAME,
         table.slice(0, SAMPLE_ROWS),
         pieces,
-        named=named,
         has_nulls=lambda names: any(table[name].null_count for name in names),
         description={"format": "arrow"},
     )

@@ -128,6 +128,7 @@ def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
     if not len(table.sample):
         raise ValueError(f"{table.name} has no edges.")
     names = _edge_columns(table, options)
+    table.require_in_every_file(names)
     ends, weight = names[:2], names[2:]
     nodes = all_nodes(table, ends, runtime)
     positions = numbering(nodes)

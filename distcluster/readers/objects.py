@@ -58,7 +58,7 @@ def _require_array(X: Any) -> None:
         way = 'Pass its .X or one of its .obsm, such as .obsm["X_pca"], or the path of its .h5ad.'
     elif is_a(X, "polars", "LazyFrame"):
         way = "Pass its .collect(), or the path of a Parquet file from its .sink_parquet()."
-    elif hasattr(kind, "columns") or isinstance(X, Mapping):
+    elif hasattr(kind, "columns") or (isinstance(X, Mapping) and not hasattr(X, "shape")):
         way = "Pass a pandas, Polars, Arrow or Dask table, or the path of a Parquet file."
     elif hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, Sequence):
         return
@@ -81,8 +81,6 @@ def parse(
 
 
 def _open_table(X: Any, options: Options, runtime: Runtime, names: Names) -> Dataset:
-    import pyarrow as pa
-
     from distcluster.readers import frames
 
     options.allow("a table in memory", *TABLE_OPTIONS)
@@ -92,7 +90,7 @@ def _open_table(X: Any, options: Options, runtime: Runtime, names: Names) -> Dat
         table = dataclasses.replace(table, index=frames.index_columns(X, table))
         whole = partial(frames.pandas_rows, frame, table, runtime)
     else:
-        table, whole = frames.arrow_table(pa.table(X)), None
+        table, whole = frames.arrow_table(X), None
     return parse(table, options, runtime, names, whole).dataset(runtime, True, [table.name])
 
 

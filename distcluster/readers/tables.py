@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
@@ -170,7 +171,7 @@ def parse_table(
                 spool.append(block)
                 may_be_empty = may_be_empty or _has_row_of_nan(block)
             if ids:
-                ids.append(cells.decoded(others[plan.id_column]))
+                ids.append(_of_one_type(others[plan.id_column], table.sample[plan.id_column]))
             if truth:
                 truth.append(others[plan.truth])
     if whole:
@@ -194,6 +195,20 @@ def parse_table(
             "truth": plan.truth,
         },
     )
+
+
+def _of_one_type(ids: Any, sample: Any) -> Any:
+    """pandas saves ids as floats, or with no type, in just those files where some are missing."""
+    ids, kind = cells.decoded(ids), cells.decoded(sample[:1]).type
+    if ids.type == kind:
+        return ids
+    try:
+        return pc.if_else(ids.is_null(nan_is_null=True), None, ids).cast(kind)
+    except pa.ArrowException:
+        raise ValueError(
+            f"The column named by {flag('id_column')} changes type from {kind} to {ids.type}. "
+            "Give it one type throughout."
+        ) from None
 
 
 def _has_row_of_nan(block: Array) -> bool:

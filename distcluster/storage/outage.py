@@ -91,7 +91,6 @@ class PatientFile(io.RawIOBase):
     def __init__(self, open: Callable[[], Any]) -> None:
         self._open, self._position = open, 0
         self._file = patiently(open)
-        self._size = self._file.size
 
     def readable(self) -> bool:
         return True
@@ -103,9 +102,9 @@ class PatientFile(io.RawIOBase):
         return self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        if whence == io.SEEK_END and self._size is None:
-            raise OSError("Its server cannot send part of a file. Download it.")
-        self._position = offset + (0, self._position, self._size)[whence]
+        if whence == io.SEEK_END:
+            offset += self._file.seek(0, io.SEEK_END)
+        self._position = offset + (self._position if whence == io.SEEK_CUR else 0)
         return self._position
 
     def readinto(self, buffer: Any) -> int:
@@ -118,11 +117,12 @@ class PatientFile(io.RawIOBase):
         file, self._file = self._file or self._open(), None
         with ExitStack() as on_failure:
             on_failure.callback(file.close)
-            # A download of unknown size cannot seek, so what came before is read again.
-            while file.size is None and (gap := self._position - file.tell()) > 0:
-                if not file.read(min(gap, 2**22)):
-                    raise OSError("It changed while it was being read.")
-            file.seek(self._position)
+            try:
+                file.seek(self._position)
+            except ValueError:  # A plain download cannot seek, so what came before is read again.
+                while (gap := self._position - file.tell()) != 0:
+                    if gap < 0 or not file.read(min(gap, 2**22)):
+                        raise
             data: bytes = file.read(size)
             on_failure.pop_all()
         self._file = file

@@ -78,6 +78,8 @@ def test_text_ids_codes_and_columns_that_stay_empty_are_only_noted(opened):
         "zip": [f"{37 * i:05}" for i in range(n)],
         "phone": [f"(555) 123 {i:04}" for i in range(n)],
         "when": ["01.02.2024 12:30"] * n,
+        "month": pd.period_range("2020", periods=n, freq="M"),
+        "bin": pd.cut(VALUES[:, 1], 3),
         "tags": [["u", "v"]] * n,
         "address": [{"street": "High", "number": 3}] * n,
         "nothing": [None] * n,

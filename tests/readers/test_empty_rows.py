@@ -39,6 +39,14 @@ def test_an_empty_row_has_no_id_and_no_class(opened, as_input, frame):
     assert np.flatnonzero(dataset.truth.whole() < 0).tolist() == empty_rows(dataset) == [0, 7, 29]
 
 
+@pytest.mark.parametrize("ids", [[7, 5], ["u", "v"]])
+def test_ids_keep_their_type_through_a_file_of_empty_rows(opened, tmp_path, ids):
+    pd.DataFrame({"id": ids * 5000, "a": 1.5}).to_parquet(tmp_path / "1.parquet")
+    nothing = np.nan if ids[0] == 7 else None
+    pd.DataFrame({"id": [nothing], "a": np.nan}).to_parquet(tmp_path / "2.parquet")
+    assert opened(tmp_path, id_column="id").ids.read(9998, 10_001).to_pylist() == [*ids, None]
+
+
 @pytest.mark.parametrize(
     ("content", "n", "empty"),
     [
@@ -96,6 +104,13 @@ def test_empty_rows_of_an_edge_list_are_no_edges(opened, as_input):
     assert "1 of them were passed over" in dataset.notes[-1]
     with pytest.raises(ValueError, match="row 3: the node in column 'target' is missing"):
         opened(as_input(edges.assign(target=["b", None, None])), graph=True)
+
+
+def test_a_file_without_the_ends_is_not_taken_for_empty_rows(opened, tmp_path):
+    pd.DataFrame({"source": [1], "target": [2]}).to_parquet(tmp_path / "1.parquet")
+    pd.DataFrame({"u": [2], "v": [3]}).to_parquet(tmp_path / "2.parquet")
+    with pytest.raises(ValueError, match=r"2\.parquet has no column 'source'"):
+        opened(tmp_path, graph=True)
 
 
 @pytest.mark.parametrize("limit", [None, "1MB"])

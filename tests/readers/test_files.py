@@ -215,6 +215,7 @@ def test_only_an_archive_of_one_file_is_read(opened, disk):
     assert opened("t.zip").n_samples == 3
     with zipfile.ZipFile("t.zip", "a") as archive:
         archive.writestr("2.csv", CSV)
+    assert opened("zip://2.csv::t.zip").n_samples == 3
     with tarfile.open("t.tar.gz", "w:gz") as archive:
         archive.add("t.zip")
     with zarr.storage.ZipStore("t.zarr.zip", mode="w") as store:

@@ -6,6 +6,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse as sp
 
 from distcluster.storage.rows import MemoryRows
 
@@ -104,6 +105,12 @@ def test_whatever_streams_arrow_batches_is_a_table(opened, frame):
     np.testing.assert_array_equal(opened(stream, ["visits"]).rows.whole(), frame[["visits"]])
 
 
+def test_columns_with_names_on_two_levels_are_matched(opened, frame):
+    wide = frame.groupby("city").agg({"height": ["min", "max"]})
+    rows = opened(wide.iloc[:, ::-1], opened(wide).feature_names).rows.whole()
+    np.testing.assert_array_equal(rows, wide)
+
+
 def test_polars_types(opened):
     frame = pl.DataFrame(
         {"kind": ["u", "v"], "e": [[1.5, 2], [3.0, 4]], "n": [5, None]},
@@ -169,6 +176,10 @@ def test_a_null_list_is_missing_and_a_short_one_an_error(opened):
     np.testing.assert_array_equal(rows, [[1, 2], [np.nan, np.nan]])
     with pytest.raises(ValueError, match="row 2: column 'e' has a list of 1 values, not 2"):
         opened(pd.DataFrame({"e": [[1.0, 2], [3.0]]}))
+
+
+def test_a_sparse_matrix_that_is_a_dict_is_no_table(opened):
+    assert opened(sp.dok_array(np.eye(3))).rows.sparse
 
 
 def test_damaged_parquet(opened, text):
