@@ -143,6 +143,9 @@ def _connect(url: str, settings: Mapping[str, Any]) -> tuple[Any, str]:
         return WebFileSystem(**settings), url
     filesystem, path = url_to_fs(url, **settings)
     filesystem.invalidate_cache()  # s3fs remembers names and sizes for the life of the process.
+    if filesystem.async_impl:  # Zarr reads through this twin, which remembers for itself.
+        twin = {**filesystem.storage_options, "asynchronous": True}
+        type(filesystem)(*filesystem.storage_args, **twin).invalidate_cache()
     return filesystem, path
 
 

@@ -6,6 +6,7 @@ import pickle
 import tarfile
 import uuid
 import zipfile
+from pathlib import Path
 
 import boto3
 import deltalake
@@ -17,6 +18,7 @@ import scipy.io
 import scipy.sparse as sp
 import zarr
 from moto.server import ThreadedMotoServer
+from zarr.core.sync import sync
 
 FRAME = pd.DataFrame({"a": [1.5, 2.5, 3.5], "b": [4.0, 6, 5]})
 CSV = FRAME.to_csv(index=False).encode()
@@ -47,6 +49,9 @@ def bucket(endpoint, monkeypatch):
     client = boto3.Session().client("s3", region_name="us-east-1")
     client.create_bucket(Bucket=(name := uuid.uuid4().hex))
     yield f"s3://{name}", lambda key, body=CSV: client.put_object(Bucket=name, Key=key, Body=body)
+    for filesystem in s3fs.S3FileSystem._cache.values():
+        if filesystem.asynchronous and filesystem._s3:  # Zarr leaves its connections open.
+            sync(filesystem._s3.close())
     s3fs.S3FileSystem.clear_instance_cache()
 
 
@@ -127,6 +132,21 @@ def test_each_reading_sees_a_bucket_as_it_is_now(bucket, opened, path):
     put("t/1.csv", CSV + b"7,8\n")
     put("t/2.csv")
     assert opened(f"{root}/{path}").n_samples == (4 if path == "t/1.csv" else 7)
+
+
+def test_an_array_that_was_added_to_a_group_in_a_bucket_is_seen(bucket, opened):
+    root, put = bucket
+
+    def add(name):
+        zarr.open_group("g").create_array(name, data=np.eye(2))
+        for path in filter(Path.is_file, Path("g").rglob("*")):
+            put(str(path), path.read_bytes())
+
+    add("A")
+    assert opened(f"{root}/g").description["key"] == "A"
+    add("B")
+    with pytest.raises(ValueError, match="--key"):
+        opened(f"{root}/g")
 
 
 @pytest.mark.parametrize("path", ["t", "t/**/*.csv", "t/*/*.csv"])
