@@ -1,32 +1,44 @@
-PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-cluster soak lint benchmark
+.PHONY: demo test test-cluster soak lint benchmark venv
 
-$(VENV)/installed: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
-
-demo: $(VENV)/installed
+demo: venv
 	$(BIN)/python examples/digits.py
 
-test: $(VENV)/installed
+test: venv
 	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # These two need Linux, and the programs that .ci/install provides.
-test-cluster: $(VENV)/installed
+test-cluster: venv
 	tests/cluster/isolated $(BIN)/python -m pytest -q tests/cluster
 
-soak: $(VENV)/installed
+soak: venv
 	tests/cluster/isolated $(BIN)/python tests/cluster/soak.py
 
-lint: $(VENV)/installed
+lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/installed
+benchmark: venv
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
 	$(BIN)/python -m benchmarks $(CASES)
+
+venv: $(VENV)/installed
+
+# aiobotocore takes few releases of botocore. Unless pip settles it first, pip takes the latest
+# botocore for moto, and then tries old releases of everything else until one fails to build.
+$(VENV)/installed: $(VENV)/pyvenv.cfg pyproject.toml
+	$(BIN)/python -m pip install --quiet aiobotocore --editable ".[dev,slurm]"
+	touch $@
+
+# Only a folder that is a virtual environment is ever cleared.
+$(VENV)/pyvenv.cfg:
+	python=$$(bash .ci/python) && "$$python" -m venv $(if $(wildcard $@),--clear) $(VENV)
+
+# One that is broken, or has another Python than .python-version names, is made again.
+FOUND := $(shell $(BIN)/python -c 'import pip, sysconfig; print(sysconfig.get_python_version())' 2>/dev/null)
+ifneq ($(FOUND),$(shell cat .python-version))
+.PHONY: $(VENV)/pyvenv.cfg
+endif
