@@ -14,6 +14,7 @@ from programs import ROOT, Server, call, listening, until
 from sites import ENVIRONMENT, GATEWAY
 
 import distcluster
+from distcluster.cli import flags as command_flags
 
 CHART = ROOT / "deploy/helm/distcluster"
 DASK_JOB = ROOT / "deploy/operator/daskjob.yaml"
@@ -33,12 +34,23 @@ ON_A_VOLUME = {
 UNGUARDED = {"tls": {"enabled": False}, "networkPolicy": {"enabled": False}}
 
 
-def helm(values, **options):
-    return call("helm", "template", "run", CHART, "-f", "-", input=json.dumps(values), **options)
+def helm(values, *flags, release="run", **options):
+    text = values if isinstance(values, str) else json.dumps(values)
+    return call("helm", "template", release, CHART, "-f", "-", *flags, input=text, **options)
 
 
-def rendered(values):
-    return list(filter(None, yaml.safe_load_all(helm(values).stdout)))
+def rendered(values, *flags, **options):
+    return list(filter(None, yaml.safe_load_all(helm(values, *flags, **options).stdout)))
+
+
+def container_of(name, values, *flags):
+    (spec,) = (x["spec"] for x in rendered(values, *flags) if x["metadata"]["name"] == name)
+    return spec["template"]["spec"]["containers"][0]
+
+
+def expanded(text, variables):
+    """What a kubelet makes of an argument or a variable's value."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda x: variables.get(x[1], x[0]) if x[1] else "$", text)
 
 
 def pod(spec):
@@ -113,6 +125,76 @@ def test_the_chart_refuses_a_job_with_no_shared_storage():
     assert "share no storage" in helm({"job": ON_A_VOLUME["job"]}, check=False).stderr
 
 
+def test_arguments_and_variables_reach_the_pod_as_written():
+    values = """
+    job:
+      args: [gmm, s3://b/$(HOME)$$, --seed, 4294967295, --tol, 0.00001, --memory-limit, 8000000000,
+             --truth, "y", --id-column, "007", --key, 2026-01-05, --exclude, '"a, b": é']
+    env: {DASK_DISTCLUSTER__OUTAGE: 10000000, OMP_NUM_THREADS: 1, "ON": "no", PRICE: $$5}
+    """
+    job = container_of("run-job-1", values, "--set=env.ID=12345678901234567")
+    assert [expanded(x, {"HOME": "/tmp"}) for x in job["args"][2:]] == [
+        *("s3://b/$(HOME)$$", "--seed", "4294967295", "--tol", "0.00001"),
+        *("--memory-limit", "8000000000", "--truth", "y", "--id-column", "007"),
+        *("--key", "2026-01-05", "--exclude", '"a, b": é'),
+    ]
+    assert {x["name"]: expanded(x["value"], {}) for x in job["env"][-5:]} == {
+        "DASK_DISTCLUSTER__OUTAGE": "10000000",
+        "ID": "12345678901234567",
+        "OMP_NUM_THREADS": "1",
+        "ON": "no",
+        "PRICE": "$$5",
+    }
+
+
+def test_each_flag_that_takes_a_number_takes_it_unquoted():
+    groups = [x for x in vars(command_flags).values() if isinstance(x, list)]
+    numeric = [x for group in groups for x in group if x.settings.get("metavar") in set("KNPX")]
+    names = {name for x in numeric for name in ("--" + x.name.replace("_", "-"), *x.aliases)}
+    args = ["s3://b/x", *(x for name in names for x in (name, 20_000_000))]
+    assert "--seed" in names
+    assert container_of("run-job-1", {"job": {"args": args}})["args"][1:] == list(map(str, args))
+
+
+@pytest.mark.parametrize(
+    ("values", "where"),
+    [
+        *(
+            (f"job: {{args: [s3://b/x, --truth, {name}]}}", "job.args[2], after --truth,")
+            for name in ("y", "off", "null", "007", "1.10", "1e3", "0x1f", "[a, b]", "{a: 1}")
+        ),
+        ("job: {args: [s3://b/x, --seed, 9007199254740993]}", "job.args[2], after --seed,"),
+        ("job: {args: [s3://b/x, -k, n]}", "job.args[2], after -k,"),
+        ("env: {ACCOUNT: 0123}", "env.ACCOUNT"),
+        ("env: {DASK_FLAG: yes}", "env.DASK_FLAG"),
+        ("env: {Y: a}", "A name in env"),
+        ("image: {tag: 1.10}", "image.tag"),
+        ("image: {tag: 20260105}", "image.tag"),
+        ("serviceAccount: no", "serviceAccount"),
+        ("volume: {claim: 010}", "volume.claim"),
+    ],
+)
+def test_the_chart_refuses_text_that_yaml_has_changed(values, where):
+    message = helm(values, check=False).stderr
+    assert where in message
+    assert "Put it in quotes" in message
+
+
+def test_names_that_look_like_other_values_stay_names(kubectl):
+    assert not objections(kubectl, rendered(ON_S3 | {"tls": {"secret": "123"}}, release="no"))
+
+
+@pytest.mark.parametrize(("cpu", "threads"), [(4, 4), ("4000m", 4), ("2.5", 2), ("500m", 1)])
+def test_a_worker_has_a_thread_for_each_whole_core(cpu, threads):
+    assert f"--nthreads={threads}" in container_of("run-worker", {"workers": {"cpu": cpu}})["args"]
+
+
+def test_a_dask_job_that_fails_reaches_the_phase_that_removes_its_cluster():
+    # The operator acts only on a pod that has Failed, and one that restarts stays Running.
+    job = next(yaml.safe_load_all(DASK_JOB.read_text()))["spec"]["job"]["spec"]
+    assert job["restartPolicy"] == "Never"
+
+
 def test_the_dask_job_is_valid_and_restricted(kubectl):
     (definitions,) = (ROOT / ".tools/operator").rglob("crds/daskjob.yaml")
     kubectl("create", "-f", definitions)
@@ -142,7 +224,7 @@ def start_pod(site, host, spec, secrets, folder, args=None, env=None):
         for name, text in secrets[volume["secret"]["secretName"]].items():
             (folder / name).write_text(text)
         settings = {name: value.replace(path, str(folder)) for name, value in settings.items()}
-    args = args or [re.sub(r"\$\((\w+)\)", lambda x: settings[x[1]], x) for x in container["args"]]
+    args = args or [expanded(x, settings) for x in container["args"]]
     return host.start(site.log(container["name"]), *args, env=settings | (env or {}))
 
 

@@ -1,3 +1,5 @@
+# Quote any name that YAML would read as something else, such as "y", "007" or "1.10". The chart
+# refuses those that are not quoted.
 image:
   repository: distcluster # Build deploy/Dockerfile, and push it where the cluster can pull it.
   tag: "" # The chart's appVersion if empty.
@@ -18,7 +20,7 @@ scheduler:
 
 workers:
   replicas: 2
-  cpu: 2 # A whole number: it is also the number of threads.
+  cpu: 2 # Each whole core gets a thread.
   memory: 4Gi
   nodeSelector: {}
   tolerations: []

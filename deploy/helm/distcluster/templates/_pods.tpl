@@ -21,6 +21,7 @@ Takes the chart as `top`, the `role`, and its `size` (cpu and memory).
 The scheduler gets neither the credentials nor the data.
 */}}
 {{- define "distcluster.pod" -}}
+{{- include "distcluster.checkNames" .top }}
 {{- $values := .top.Values }}
 {{- $data := ne .role "scheduler" -}}
 metadata:
@@ -58,7 +59,7 @@ spec:
     {{- if $values.tls.enabled }}
     - name: tls
       secret:
-        secretName: {{ $values.tls.secret | default (printf "%s-tls" (include "distcluster.name" .top)) }}
+        secretName: {{ $values.tls.secret | default (printf "%s-tls" (include "distcluster.name" .top)) | quote }}
         defaultMode: 0440
     {{- end }}
     {{- if and $data $values.volume.claim }}
@@ -111,6 +112,7 @@ spec:
         - {name: AWS_DEFAULT_REGION, value: {{ $values.s3.region | quote }}}
         {{- end }}
         {{- range $name, $value := $values.env }}
-        - {name: {{ $name | quote }}, value: {{ $value | quote }}}
+        {{- $setting := dict "where" (print "env." $name) "value" $value "number" (regexMatch "^DASK_|_THREADS$" $name) }}
+        - {name: {{ $name | quote }}, value: {{ include "distcluster.literal" $setting }}}
         {{- end }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- if .Values.job.args }}
-{{- $args := toStrings .Values.job.args }}
-{{- if not (or .Values.volume.claim (contains "://" (join " " $args))) }}
+{{- $takesNumber := "^(-k|--(n-.+|max-.+|(eigen-)?tol|reg-covar|gamma|epsilon|delta|pca|seed|random-state|feature-dims|skip-rows|memory-limit|workers))$" }}
+{{- if not (or .Values.volume.claim (contains "://" (join " " .Values.job.args))) }}
 {{- fail "The job and its workers share no storage. Use s3:// URLs in job.args, or set volume.claim." }}
 {{- end }}
 apiVersion: batch/v1
@@ -17,5 +17,12 @@ spec:
         onPodConditions: [{type: DisruptionTarget, status: "True"}]
   template:
     {{- include "distcluster.pod" (dict "top" . "role" "job" "size" .Values.job) | nindent 4 }}
-          args: {{ toJson (prepend $args "distcluster") }}
+          args:
+            - distcluster
+            {{- $previous := "distcluster" }}
+            {{- range $i, $value := .Values.job.args }}
+            {{- $where := printf "job.args[%d], after %s," $i $previous }}
+            - {{ include "distcluster.literal" (dict "where" $where "value" $value "number" (regexMatch $takesNumber $previous)) }}
+            {{- $previous = toString $value }}
+            {{- end }}
 {{- end }}

@@ -3,7 +3,7 @@
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  name: {{ include "distcluster.name" . }}
+  name: {{ include "distcluster.name" . | quote }}
   labels: {{- include "distcluster.labels" . | nindent 4 }}
 spec:
   podSelector:

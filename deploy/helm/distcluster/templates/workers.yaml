@@ -15,7 +15,8 @@ spec:
             - dask
             - worker
             - {{ include "distcluster.address" . }}
-            - --nthreads={{ max 1 (int .Values.workers.cpu) }}
+            {{- $cpu := toString .Values.workers.cpu }}
+            - --nthreads={{ divf (trimSuffix "m" $cpu) (ternary 1000 1 (hasSuffix "m" $cpu)) | max 1 }}
             - --memory-limit=$(MEMORY_BYTES)
             - --no-nanny # Kubernetes restarts it.
             - --no-dashboard
