@@ -18,7 +18,9 @@ spec:
           seccompProfile: {type: RuntimeDefault}
         volumes:
           - {name: tmp, emptyDir: {sizeLimit: 2Gi}}
-      restartPolicy: OnFailure # A restart resumes.
+      # The operator counts no restarts, so with OnFailure a job that cannot succeed would keep its
+      # cluster for ever. To resume a failed job, delete it and apply it again.
+      restartPolicy: Never
       containers:
         - <<: &container
             image: distcluster:0.1.0
@@ -34,6 +36,9 @@ spec:
           envFrom: &credentials
             - secretRef: {name: s3}
           # The operator sets DASK_SCHEDULER_ADDRESS, here and on the workers.
+          env:
+            # The scheduler's pod may still be waiting for a node, or pulling the image.
+            - {name: DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT, value: 600s}
           args: [distcluster, spectral, "s3://bucket/rows.zarr", -k, "8", -o, "s3://bucket/run.zarr"]
   cluster:
     spec:
