@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import dask
 
 from distcluster.cli.parser import Request
+from distcluster.storage.outage import seconds
 
 LOOPBACK = "127.0.0.1"
 
@@ -50,11 +52,24 @@ def _local_cluster(workers: int) -> Any:
     )
 
 
+def _await_file(file: str) -> None:
+    """Dask would wait for ever, even for a misspelt name."""
+    logging.getLogger("distcluster").warning("Waiting for a scheduler to write %s.", file)
+    patience, start = seconds("no-workers", 600), time.monotonic()
+    while not os.path.exists(file):
+        if time.monotonic() - start > patience:
+            raise OSError(
+                f"No scheduler wrote {file} in {patience:g} s. Check the name, and that one was "
+                "started. DASK_DISTCLUSTER__NO_WORKERS sets how long to wait."
+            )
+        time.sleep(0.1)
+
+
 def _client(address: Any, file: str | None) -> Any:
     from distributed import Client
 
     if file and not os.path.exists(file):
-        logging.getLogger("distcluster").warning("Waiting for a scheduler to write %s.", file)
+        _await_file(file)
     try:
         # The configured address would otherwise win over the file.
         with dask.config.set({"scheduler-address": None} if file else {}):
