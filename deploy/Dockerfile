@@ -1,16 +1,17 @@
 # From the repository's root:  docker build -f deploy/Dockerfile -t distcluster:0.1.0 .
-ARG BASE=python:3.13-slim
+# The base must have the Python that .python-version names.
+ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build
-RUN python3 -m venv /opt/distcluster
-COPY pyproject.toml README.md /source/
+COPY .python-version pyproject.toml README.md /source/
+RUN "python$(cat /source/.python-version)" -m venv /opt/distcluster
 COPY distcluster /source/distcluster
 # Such as "--no-index --find-links /wheels", or a mirror's address.
 ARG PIP_OPTIONS=""
 RUN /opt/distcluster/bin/pip install --quiet --no-cache-dir ${PIP_OPTIONS} "/source[s3,cubes]"
 
 # Compiled kernels suit one kind of CPU, so by default they are built for any with AVX2.
-# Empty values mean the building machine's own CPU, which an Arm image needs.
+# Empty values mean the building machine's own CPU.
 FROM ${BASE}
 ARG CPU_NAME=x86-64-v3
 ARG CPU_FEATURES=+avx2,+fma
