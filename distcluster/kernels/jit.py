@@ -7,9 +7,16 @@ from typing import Any, cast
 import numba
 import numpy as np
 import xxhash
+from numba.core.caching import IndexDataCacheFile
 from numba.extending import overload
 
 from distcluster.arrays import Array
+
+if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    raise ImportError(
+        "NUMBA_DISABLE_JIT is set, but distcluster's loops use vector instructions that exist only "
+        "when compiled. Unset it, or set it to 0."
+    )
 
 # Loops are serial, since threads belong to the engine. They allocate nothing, so reference
 # counting is off: it is slow to compile, and costs an atomic operation for each array passed.
@@ -20,6 +27,24 @@ _SOURCES = xxhash.xxh3_64_hexdigest(
 )
 
 
+class _CheckedCache(IndexDataCacheFile):
+    """Stores with each piece of machine code what it was made for, and loads it only for that.
+
+    numba numbers its files with no lock. So when processes that share a folder compile at once,
+    its index can point to code for other types, for another CPU, or from before an upgrade.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, (self._made_for(key), data))  # type: ignore[no-untyped-call]
+
+    def load(self, key: Any) -> Any:
+        found = super().load(key)  # type: ignore[no-untyped-call]
+        return found[1] if found and found[0] == self._made_for(key) else None
+
+    def _made_for(self, key: Any) -> Any:
+        return self._version, self._source_stamp, key  # The key has the types and the CPU.
+
+
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on the first call, and keep the machine code for later processes."""
     try:
@@ -27,16 +52,9 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     except RuntimeError:  # No folder can be written, as on a read-only root.
         return cast(Function, numba.njit(**_OPTIONS)(function))
     # numba checks only the function's own file, and its cache outlives an upgrade of the helpers.
-    index = dispatcher._cache._cache_file
-    index._source_stamp = index._source_stamp, _SOURCES
-    load = dispatcher._cache.load_overload
-
-    def load_if_right(types: Any, context: Any) -> Any:
-        # Workers that compile for different types at once can overwrite each other's entry.
-        found = load(types, context)
-        return found if found and found.signature.args == tuple(types) else None
-
-    dispatcher._cache.load_overload = load_if_right
+    cache = dispatcher._cache
+    stamp = cache._cache_file._source_stamp, _SOURCES
+    cache._cache_file = _CheckedCache(cache.cache_path, cache._impl.filename_base, stamp)  # type: ignore[no-untyped-call]
     return cast(Function, dispatcher)
 
 
