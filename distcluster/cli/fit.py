@@ -9,17 +9,18 @@ import numpy as np
 
 import distcluster
 from distcluster.algorithms.survey import digest
-from distcluster.cli.destinations import check_apart, check_files, write_labels
+from distcluster.cli.destinations import check_apart, check_files, check_inputs, write_labels
 from distcluster.cli.parser import METHODS, Request
 from distcluster.cli.run import Run
 from distcluster.cli.scheduler import connected
+from distcluster.cli.views import Views
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters
 from distcluster.estimators.base import Estimator
 from distcluster.estimators.plan import plan
 from distcluster.estimators.saving import model_record, restored, saved_parameters
 from distcluster.readers.dataset import Dataset
-from distcluster.readers.files import locate, reaching
+from distcluster.readers.files import reaching
 from distcluster.readers.source import Source, open_dataset, read
 from distcluster.report import report
 from distcluster.report.findings import examine
@@ -30,18 +31,19 @@ from distcluster.storage.zarr_rows import DamagedStoreError
 
 
 def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
-    check_apart("-o", request.output, request.input, "the input")
+    source = read(list(request.input), **request.read_options)
+    check_inputs(request, source.options)
     run = Run(request.output, request.overwrite)
     model = _estimator(request, request.work_dir or run.work.url)
-    source = read(list(request.input), **request.read_options)
-    locate(request.input, source.options)
     if record := run.finished():
         _require_same_settings(request, record, model)
+    parts = ["labels", "model", "report", *request.outputs]
+    run.require_room([] if record else parts)
     check_files(request, request.output, may_exist=record is not None)
     if request.dry_run:
         return _plan(request, model, source)
 
-    with connected(request), run.working(runtime := model._runtime(fitting=True)):
+    with connected(request), run.running(runtime := model._runtime(fitting=True)):
         dataset, status = open_dataset(source, runtime), "finished"
         if record := run.finished():  # Another run may have ended while this one waited.
             _require_same_settings(request, record, model)
@@ -50,10 +52,12 @@ def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
             _require_intact(runtime, record)
             model, status = restored(record["model"]), "already finished"
         else:
+            views = Views(dataset)
+            run.require_room(parts + views.parts)
             fields = _result(request, runtime, dataset, model, warned)
             with runtime.step("write result"):
-                run.publish(runtime, dataset, fields)
-            record = Run(request.output, overwrite=False).finished()
+                run.publish(runtime, views, fields)
+            record = run.read()
             assert record
         extra = {
             x: model._output_rows(runtime, dataset, x) for x in request.outputs if x not in record
@@ -78,9 +82,7 @@ def _estimator(request: Request, work_dir: str) -> Estimator:
     name = METHODS[request.command].estimator
     check_outputs(request, name)
     if request.work_dir:
-        check_apart(
-            "--work-dir", work_dir, [*request.input, request.output], "the input or the run"
-        )
+        check_apart("--work-dir", work_dir, [request.output], "the run")
     given = {k: _array(v) if isinstance(v, Path) else v for k, v in request.parameters.items()}
     model: Estimator = getattr(distcluster, name)(
         **given, work_dir=work_dir, memory_limit=request.memory_limit, verbose=not request.quiet

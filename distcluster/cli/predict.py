@@ -1,6 +1,6 @@
 """`distcluster predict`."""
 
-from distcluster.cli.destinations import check_files, write_labels
+from distcluster.cli.destinations import check_files, check_inputs, write_labels
 from distcluster.cli.fit import check_outputs
 from distcluster.cli.parser import Request
 from distcluster.cli.scheduler import connected
@@ -17,8 +17,9 @@ def predict(request: Request) -> Summary:
     if "labels" not in model._outputs():
         raise ValueError(f"{request.run} holds a {type(model).__name__}, which gives no labels.")
     check_outputs(request, type(model).__name__)
-    check_files(request, request.run)
     source = read(list(request.input), **request.read_options)
+    check_inputs(request, source.options)
+    check_files(request, request.run)
     with (
         connected(request),
         Runtime(request.work_dir, request.memory_limit, not request.quiet) as runtime,

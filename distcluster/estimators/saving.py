@@ -1,7 +1,6 @@
 """Models as Zarr groups, without pickle."""
 
 import os
-import uuid
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +13,9 @@ from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask
 from distcluster.estimators.base import Estimator
 from distcluster.readers.source import open_dataset
-from distcluster.storage.record import read_record, write_record
+from distcluster.storage.claim import Claim, run_name
+from distcluster.storage.record import write_record
+from distcluster.storage.result import Result
 from distcluster.storage.rows import MemoryRows, Rows
 from distcluster.storage.store import Store
 
@@ -51,24 +52,33 @@ def model_record(model: Estimator) -> dict[str, Any]:
 
 def save(model: Estimator, path: str | os.PathLike[str], overwrite: bool) -> None:
     check_is_fitted(model)
-    store, fields = Store(path), {"model": model_record(model)}
-    if occupied := store.exists():
-        if "model" not in (read_record(store) or {}):
-            raise FileExistsError(
-                f"{store.url} is not empty and is no saved model. Save elsewhere."
-            )
-        if not overwrite:
-            raise FileExistsError(f"{store.url} holds a model. To replace it, use overwrite=True.")
-    with model._runtime() as runtime:
-        results = {x: getattr(model, f"{x}_") for x in model._saved_rows if hasattr(model, f"{x}_")}
-        # The old model stays whole until the new one is, which may be reading from it.
-        draft = Store(f"{store.url}.{uuid.uuid4().hex[:8]}.partial").disposable()
-        rows = {name: flat_rows(runtime, name, result) for name, result in results.items()}
-        in_memory = all(isinstance(x, MemoryRows) for x in rows.values())
-        write_record(draft, {**rows, **fields, "in_memory": in_memory}, runtime.copy)
-    if occupied:
-        store.remove()
-    draft.move_to(store)
+    folder, described = Result(Store(path)), model_record(model)
+    results = {x: getattr(model, f"{x}_") for x in model._saved_rows if hasattr(model, f"{x}_")}
+    if folder.is_foreign():
+        raise FileExistsError(
+            f"{folder.store.url} is not empty and is no saved model. Save elsewhere."
+        )
+    folder.require_room(["model", *results])
+    with folder.working(Claim(folder.work, run_name())) as resumed:
+        try:
+            _require_free(folder, overwrite)
+            with model._runtime() as runtime, folder.replacing() as draft:
+                rows = {name: flat_rows(runtime, name, result) for name, result in results.items()}
+                in_memory = all(isinstance(x, MemoryRows) for x in rows.values())
+                fields = {**rows, "model": described, "in_memory": in_memory}
+                write_record(draft, fields, runtime.copy)
+        except BaseException:
+            folder.abandon(resumed)
+            raise
+
+
+def _require_free(folder: Result, overwrite: bool) -> None:
+    url = folder.store.url
+    if not folder.is_occupied():
+        if folder.stages():
+            raise FileExistsError(f"{url} holds an unfinished run. Save elsewhere.")
+    elif not overwrite:
+        raise FileExistsError(f"{url} holds a model. To replace it, use overwrite=True.")
 
 
 def flat_rows(runtime: Runtime, name: str, result: Any) -> Rows:
@@ -84,10 +94,11 @@ def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` or the `distcluster` command wrote.
 
     No code is run from the files. Large results, and the training rows that a spectral model
-    predicts from, stay in the store and are read from it when they are needed.
+    predicts from, stay in the store and are read from it when they are needed. If the store
+    has been overwritten or removed by then, reading them raises an `OSError` that says so.
     """
     store = Store(path)
-    if "model" not in (record := read_record(store) or {}):
+    if "model" not in (record := Result(store).read() or {}):
         if not store.exists():
             raise FileNotFoundError(f"There is no model at {store.url}.")
         raise ValueError(f"{store.url} is not a distcluster model, or its run has not finished.")

@@ -3,14 +3,12 @@
 import itertools
 import os
 import re
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from fsspec.core import url_to_fs
 
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
@@ -21,6 +19,7 @@ from distcluster.readers.in_place import npy_header
 from distcluster.readers.options import flag
 from distcluster.readers.spool import in_order
 from distcluster.storage.rows import Grid, Rows, Span
+from distcluster.storage.store import Store
 
 SUFFIXES = (".csv", ".parquet", ".npy")
 _FORMULA = r"^'*(\s*[-+=@＋－＝＠]|[\t\r\n])"
@@ -30,39 +29,27 @@ _OUR_HEADER = re.compile(
 )
 
 
-def _locate(path: str | os.PathLike[str]) -> tuple[Any, str, str, str]:
-    """The file system, the path within it, the name to show, and the suffix."""
+def _suffix(path: str | os.PathLike[str]) -> str:
     name = redact(os.fspath(path))
     if (suffix := os.path.splitext(name)[1].lower()) not in SUFFIXES:
         raise ValueError(f"{name} must end in .csv, .parquet or .npy.")
+    return suffix
+
+
+def check_export_path(path: str | os.PathLike[str], overwrite: bool = False) -> None:
+    """Raise now whatever would stop `export`. Only an earlier export can be overwritten."""
+    suffix, name, (folder, file) = _suffix(path), os.fspath(path), Store.holding(path)
+    if folder.is_local and not os.path.isdir(folder.url):
+        raise FileNotFoundError(
+            f"{name} cannot be written: the folder {folder.url} does not exist."
+        )
+    if folder.is_local and not os.access(folder.url, os.W_OK):
+        raise PermissionError(f"{name} cannot be written: the folder {folder.url} is read-only.")
+    if not folder.has(file):
+        return
     with reaching(name):
-        filesystem, inner = url_to_fs(os.fspath(path), use_listings_cache=False)
-    return filesystem, inner, name, suffix
-
-
-def check_export_path(
-    path: str | os.PathLike[str], overwrite: bool = False, inputs: Sequence[str] = ()
-) -> None:
-    """Raise now whatever would stop `export`, or make it destroy something that it should not.
-
-    Only an earlier export can be overwritten, and never one of the `inputs`.
-    """
-    filesystem, inner, name, suffix = _locate(path)
-    local, folder = "file" in filesystem.protocol, os.path.dirname(inner)
-    if local and not os.path.isdir(folder):
-        raise FileNotFoundError(f"{name} cannot be written: the folder {folder} does not exist.")
-    if local and not os.access(folder, os.W_OK):
-        raise PermissionError(f"{name} cannot be written: the folder {folder} is read-only.")
-    with reaching(name):
-        if not filesystem.exists(inner):
-            return
-        ours = filesystem.isfile(inner) and _is_export(filesystem, inner, suffix)
-    for given in inputs:
-        other = os.path.expanduser(given)
-        if redact(given) == name or (
-            local and os.path.exists(other) and os.path.samefile(other, inner)
-        ):
-            raise FileExistsError(f"{name} is the input. Choose another name.")
+        target = folder / file
+        ours = target.is_file() and _is_export(target.filesystem, target.url, suffix)
     if not ours:
         raise FileExistsError(f"{name} exists and is not an earlier export. Choose another name.")
     if not overwrite:
@@ -91,26 +78,15 @@ def export(
 
     Whatever is at `path` is replaced: `check_export_path` says whether it may be.
     """
-    filesystem, inner, name, suffix = _locate(path)
     results = {"label": results["label"], **results}
     if wrong := [key for key, rows in results.items() if rows.shape[0] != dataset.n_samples]:
         raise ValueError(
             f"{wrong[0]!r} does not have {dataset.n_samples:,} rows, as the input has."
         )
-    local = "file" in filesystem.protocol
-    write = {".csv": _write_csv, ".parquet": _write_parquet, ".npy": _write_npy}[suffix]
-    # An object store shows nothing until an upload is complete.
-    with tempfile.TemporaryDirectory(
-        prefix=".distcluster-", dir=os.path.dirname(inner) if local else None
-    ) as folder:
-        draft = os.path.join(folder, "draft")
-        notes = write(draft, dataset, results, runtime)
-        if local:
-            os.replace(draft, inner)
-        else:
-            with reaching(name):
-                filesystem.put_file(draft, inner)
-    return notes
+    write = {".csv": _write_csv, ".parquet": _write_parquet, ".npy": _write_npy}[_suffix(path)]
+    folder, file = Store.holding(path)
+    with folder.drafting(file) as draft:
+        return write(str(draft), dataset, results, runtime)
 
 
 def _blocks(
@@ -193,7 +169,8 @@ def _write_parquet(
     import pyarrow.parquet as pq
 
     first = next(tables := _tables(dataset, results, runtime))
-    with pq.ParquetWriter(path, first.schema.with_metadata({"distcluster": "labels"})) as writer:
+    schema = first.schema.with_metadata({"distcluster": "labels"})
+    with open(path, "wb") as file, pq.ParquetWriter(file, schema) as writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
     return []

@@ -5,7 +5,7 @@ from typing import Any
 
 from distcluster.readers.files import reaching, redact
 from distcluster.readers.options import flag
-from distcluster.storage.record import read_record
+from distcluster.storage.result import Result
 from distcluster.storage.store import Store
 
 SIGNATURE = b'<meta name="generator" content="distcluster'
@@ -15,7 +15,7 @@ def read_run(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Return the record of a finished run or a saved model."""
     store, name = Store(path), redact(os.fspath(path))
     with reaching(name):
-        record, names = read_record(store) or {}, store.names()
+        record, names = Result(store).read() or {}, store.names()
     if "model" in record:
         return record
     if "work" in names:
@@ -27,14 +27,14 @@ def check_page_path(
     path: str | os.PathLike[str], overwrite: bool, stamp: str | None = None
 ) -> bool:
     """Only an earlier report may be replaced. Returns whether the one with `stamp` is there."""
-    (folder, file), name = _split(path), redact(os.fspath(path))
+    (folder, file), name = Store.holding(path), redact(os.fspath(path))
     if not name.lower().endswith((".html", ".htm")):
         raise ValueError(f"{name} must end in .html.")
     if folder.is_local and not (os.path.isdir(folder.url) and os.access(folder.url, os.W_OK)):
         raise OSError(f"{name} cannot be written: {folder.url} is no writable folder.")
     if not folder.has(file):
         return False
-    head = folder.read(file, 0, 1024).tobytes()
+    head = folder.read(file, 0, 1024).tobytes() if (folder / file).is_file() else b""
     if SIGNATURE not in head:
         raise FileExistsError(f"{name} exists and is not an earlier report. Choose another name.")
     same = stamp is not None and stamp.encode() in head
@@ -44,10 +44,5 @@ def check_page_path(
 
 
 def write_page(path: str | os.PathLike[str], page: str) -> None:
-    folder, file = _split(path)
-    folder.write(file, [page.encode(errors="backslashreplace")])
-
-
-def _split(path: str | os.PathLike[str]) -> tuple[Store, str]:
-    folder, _, file = Store(path).url.rpartition("/")
-    return Store(folder or "/"), file
+    folder, file = Store.holding(path)
+    folder.commit(file, page.encode(errors="backslashreplace"))

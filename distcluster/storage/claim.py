@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import re
 import socket
 import threading
 import time
@@ -14,9 +15,11 @@ import psutil
 import xxhash
 
 from distcluster.storage.outage import seconds
+from distcluster.storage.ownership import in_the_way
 from distcluster.storage.store import Store
 
 RENEWALS_PER_LEASE = 10
+RUN_NAME = re.compile(r"distcluster-(?P<machine>[0-9a-f]{16})-(?P<pid>\d+)-[0-9a-f]{12}")
 
 
 class ClaimedError(OSError):
@@ -40,10 +43,8 @@ def run_name() -> str:
 
 def has_exited(name: str) -> bool:
     """Whether this is the name of a run whose process is known to be gone."""
-    match name.split("-"):
-        case ["distcluster", machine, pid, _] if machine == _machine() and pid.isdecimal():
-            return not psutil.pid_exists(int(pid))
-    return False
+    run = RUN_NAME.fullmatch(name)
+    return bool(run and run["machine"] == _machine() and not psutil.pid_exists(int(run["pid"])))
 
 
 class Claim:
@@ -65,6 +66,10 @@ class Claim:
         self._released, self._lost = threading.Event(), False
 
     def __enter__(self) -> Claim:
+        for folder in (self._store, self._folder, self._store / "scratch"):
+            if folder.is_local and os.path.lexists(folder.url) and not os.path.isdir(folder.url):
+                raise in_the_way(folder.url)
+        self._made_folder = not self._store.has("claims")
         try:
             self._write()
             self._lock = self._try_lock(self._name)
@@ -72,7 +77,7 @@ class Claim:
                 self._renewer = threading.Thread(target=self._renew, daemon=True)
                 self._renewer.start()
             for other in self._folder.names():
-                if other != self._name and not other.startswith("."):
+                if other != self._name and RUN_NAME.fullmatch(other):
                     self._outlive(other)
         except BaseException:
             self.__exit__()
@@ -85,10 +90,10 @@ class Claim:
             self._renewer.join(self._lease)
         if self._lock is not None:
             os.close(self._lock)
-        (self._folder / self._name).discard()
-        if self._folder.is_local:
-            with contextlib.suppress(OSError):
-                os.rmdir(self._folder.url)
+        with contextlib.suppress(Exception):  # Without waiting out an outage: a lease lapses.
+            self._folder.filesystem.rm_file(f"{self._folder.url}/{self._name}")
+        if self._made_folder or self.dead:
+            self._folder.remove_if_empty()
 
     def require(self) -> None:
         """Stop a run that was silent for so long that another has taken its place."""
@@ -100,10 +105,7 @@ class Claim:
         self._folder.write(self._name, [text.encode()])
 
     def _read(self, name: str) -> str:
-        try:
-            return self._folder.read(name).tobytes().decode(errors="replace")
-        except FileNotFoundError:
-            return ""
+        return (self._folder.get(name) or b"").decode(errors="replace")
 
     def _try_lock(self, name: str) -> int | None:
         """Return a descriptor that holds a file's lock, or None if the file system has no locks."""
@@ -138,7 +140,7 @@ class Claim:
         elif not has_exited(other) and not self._lapses(other):
             return
         self.dead.append(other)
-        (self._folder / other).remove()
+        self._folder.remove([other])
 
     def _lapses(self, other: str) -> bool:
         """Watch a lease until it runs out (True) or is given up (False)."""

@@ -6,6 +6,8 @@ a missing chunk as zeros. It opens everything written here.
 
 import functools
 import json
+import operator
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from numpy.typing import DTypeLike
 from distcluster.arrays import Array, Block
 from distcluster.storage.rows import BlockRows, Grid, Span
 from distcluster.storage.store import Store
+
+CSR_PARTS = ("data", "indices", "indptr")
 
 
 class DamagedStoreError(OSError):
@@ -31,27 +35,80 @@ def seal(*pieces: Array) -> list[Any]:
 
 def unseal(store: Store, name: str, start: int = 0, size: int | None = None) -> Array:
     """Read the bytes of a chunk, and check them."""
+    return _checked(store, name, start, size)[0]
+
+
+def _checked(store: Store, name: str, start: int = 0, size: int | None = None) -> tuple[Array, int]:
     try:
         raw = store.read(name, start, size)
-    except FileNotFoundError:
+    except FileNotFoundError, NotADirectoryError:
         raise DamagedStoreError(f"The chunk {store.url}/{name} is missing.") from None
     # Four zero bytes are a valid empty chunk, so callers also check the length.
-    if len(raw) < 4 or crc32c(raw[:-4].data) != int.from_bytes(raw[-4:].tobytes(), "little"):
+    if len(raw) < 4 or crc32c(raw[:-4].data) != (checksum := _checksum_in(raw)):
         raise DamagedStoreError(f"The chunk {store.url}/{name} is cut short or corrupted.")
-    return raw[:-4]
+    return raw[:-4], checksum
+
+
+def _checksum_in(raw: Array) -> int:
+    return int.from_bytes(raw[-4:].tobytes(), "little")
+
+
+def node_text(node_type: str, **metadata: Any) -> bytes:
+    return json.dumps({"zarr_format": 3, "node_type": node_type, **metadata}, indent=1).encode()
 
 
 def write_node(store: Store, node_type: str, **metadata: Any) -> None:
-    document = {"zarr_format": 3, "node_type": node_type, **metadata}
-    store.write("zarr.json", [json.dumps(document, indent=1).encode()])
+    store.write("zarr.json", [node_text(node_type, **metadata)])
 
 
 class StoredRows(BlockRows):
     """Rows in a store."""
 
+    checksums: list[int] | None = None
+    """Once a record describes the rows, the XOR of the CRCs of each block's chunks.
+
+    They travel with the rows, so no process mistakes what was written here later for them.
+    """
+
     def __init__(self, store: Store, grid: Grid, tail: tuple[int, ...], dtype: DTypeLike) -> None:
         self.store, self.grid = store, grid
         self.shape, self.dtype = (grid.n, *tail), np.dtype(dtype)
+
+    @abstractmethod
+    def files(self, span: Span) -> list[str]:
+        """The names that a block's files have, if they are there."""
+
+    @abstractmethod
+    def _load(self, span: Span) -> tuple[Block, int]:
+        """Return a block and its checksum."""
+
+    def load(self, span: Span) -> Block:
+        try:
+            block, checksum = self._load(span)
+            if self.checksums and checksum != self.checksums[span.number]:
+                raise DamagedStoreError(f"{self.store.url} holds other values than it did.")
+        except DamagedStoreError as error:
+            if not self.checksums:
+                raise
+            raise DamagedStoreError(
+                f"{error} This result's source has changed: it was overwritten, removed or damaged."
+            ) from None
+        return block
+
+    def read_checksums(self) -> list[int]:
+        """Look up the checksums of the blocks as they are now, without reading their values."""
+
+        def crc(name: str) -> int:
+            try:
+                return _checksum_in(self.store.read(name, -4))
+            except FileNotFoundError:
+                return 0
+
+        def checksum(span: Span) -> int:
+            chunks = (name for name in self.files(span) if not name.endswith("zarr.json"))
+            return functools.reduce(operator.xor, map(crc, chunks))
+
+        return self.store.each(checksum, self.grid)
 
     def has(self, span: Span) -> bool:
         try:
@@ -71,13 +128,15 @@ class DenseZarr(StoredRows):
     def _chunk(self, span: Span) -> str:
         return f"c.{span.number}" + ".0" * (len(self.shape) - 1)
 
-    def load(self, span: Span) -> Array:
-        raw = unseal(self.store, self._chunk(span))
+    def files(self, span: Span) -> list[str]:
+        return [self._chunk(span)]
+
+    def _load(self, span: Span) -> tuple[Array, int]:
+        raw, checksum = _checked(self.store, self._chunk(span))
         if len(raw) != self.grid.step * self.width * self.dtype.itemsize:
             raise DamagedStoreError(f"The chunk {self.store.url}/{self._chunk(span)} is cut short.")
-        return raw.view(self.dtype).reshape(self.grid.step, *self.shape[1:])[
-            : span.stop - span.start
-        ]
+        chunk = raw.view(self.dtype).reshape(self.grid.step, *self.shape[1:])
+        return chunk[: span.stop - span.start], checksum
 
     def put(self, span: Span, block: Block) -> None:
         self.put_pieces(span, [block])
@@ -120,16 +179,22 @@ class SparseZarr(StoredRows):
         store = self.store / f"{span.number}.{name}"
         return DenseZarr(store, Grid(size, max(size, 1)), (), dtype)
 
-    def load(self, span: Span) -> Block:
-        b = span.stop - span.start
-        indptr = self._part(span, "indptr", b + 1).whole()
+    def files(self, span: Span) -> list[str]:
+        return [f"{span.number}.{x}/{name}" for x in CSR_PARTS for name in ("c.0", "zarr.json")]
+
+    def _load(self, span: Span) -> tuple[Block, int]:
+        def part(name: str, size: int) -> tuple[Array, int]:
+            return self._part(span, name, size)._load(Span(0, 0, size))
+
+        shape = span.stop - span.start, self.shape[1]
+        indptr, checksum = part("indptr", shape[0] + 1)
         if not indptr[-1]:
-            return sp.csr_array((b, self.shape[1]), dtype=self.dtype)
-        data, indices = (self._part(span, x, int(indptr[-1])).whole() for x in ("data", "indices"))
-        return sp.csr_array((data, indices, indptr), shape=(b, self.shape[1]))
+            return sp.csr_array(shape, dtype=self.dtype), checksum
+        (data, second), (indices, third) = (part(x, int(indptr[-1])) for x in CSR_PARTS[:2])
+        return sp.csr_array((data, indices, indptr), shape=shape), checksum ^ second ^ third
 
     def put(self, span: Span, block: Block) -> None:
-        for name in ("data", "indices", "indptr"):
+        for name in CSR_PARTS:
             values = getattr(block, name)
             part = self._part(span, name, len(values))
             for chunk in part.grid:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xarray as xr
 import zarr
 
 import distcluster
@@ -100,6 +101,78 @@ def test_a_stopped_run_is_no_result_and_resumes_with_its_seed(
     np.testing.assert_array_equal(labels(), expected)
 
 
+@pytest.mark.parametrize("kind", [ValueError, FileNotFoundError, FileExistsError, TypeError])
+def test_finished_stages_outlast_any_error(stopped, command, table, kind):
+    def fault():
+        raise kind("late")
+
+    assert stopped(LINE, fault).status == 1
+    assert "k-means: found in work_dir" in command(LINE).err
+
+
+def test_a_large_parsed_input_outlasts_a_refusal(refusal, command, table, monkeypatch):
+    monkeypatch.setattr(run, "PARSED_AT_ONCE", 100)
+    assert "too few rows" in refusal(f"{LINE} -k 500")
+    assert "read input: found in work_dir" in command(LINE).err
+
+
+def test_a_failed_export_costs_no_fit(summary_of, refusal, table, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("distcluster.cli.destinations.export", lambda *_: full_disk())
+        for _ in range(2):
+            assert "disk is full" in refusal(f"{LINE} --labels l.csv")
+    assert summary_of(f"{LINE} --labels l.csv")["status"] == "already finished"
+    assert not os.path.exists("run.zarr/work")
+
+
+def test_asking_for_the_old_result_leaves_the_work_on_the_new(stopped, command, table):
+    command(LINE)
+    stopped(again := f"{LINE} -k 2 --overwrite")
+    assert command(f"{LINE} --labels l.csv").status == 0
+    assert "k-means: found in work_dir" in command(again).err
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "kmeans parts/p*.npy -k 2 -o new.zarr --labels parts/p1.npy",
+        "kmeans parts -k 2 -o new.zarr --labels parts/p1.npy",
+        "kmeans linked -k 2 -o new.zarr --labels parts/p1.npy",
+        "kmeans parts/p1.npy -k 2 -o new.zarr --labels linked/p1.npy",
+        "kmeans parts/p1.npy -k 2 -o new.zarr --labels hard.npy",
+        "kmeans parts/p0.npy -k 2 -o new.zarr --init parts/p1.npy --labels parts/p1.npy",
+        "predict run.zarr parts/p?.npy --labels parts/p1.npy",
+    ],
+)
+def test_labels_never_replace_an_input_however_it_is_named(command, refusal, line):
+    os.mkdir("parts")
+    os.mkdir("linked")
+    for number in range(2):  # They could pass for earlier exports.
+        np.save(f"parts/p{number}.npy", np.eye(2, dtype=np.int32) + number)
+    os.symlink("../parts/p1.npy", "linked/p1.npy")
+    os.link("parts/p1.npy", "hard.npy")
+    command("kmeans parts -k 2 -o run.zarr")
+    before = contents()
+    assert "overlaps the input" in refusal(f"{line} --overwrite")
+    assert contents() == before
+
+
+def test_the_labels_and_the_report_never_replace_each_other(refusal, table):
+    os.symlink("l.csv", "r.html")
+    assert "overlaps the report" in refusal(f"{LINE} --labels l.csv --report r.html")
+
+
+@pytest.mark.parametrize("dim", ["y", "labels"])
+def test_a_coordinate_named_labels_gives_way_in_the_map(summary_of, blobs, dim):
+    X, names = blobs(n=60)[0].reshape(6, 10, 4), np.arange(6) * 5
+    cube = xr.DataArray(X, {"labels": (dim, names)}, [dim, "x", "band"], "light")
+    cube.to_zarr("cube.zarr", zarr_format=2)
+    summary_of("kmeans cube.zarr --feature-dims band -k 3 -o run.zarr")
+    scene = xr.open_zarr("run.zarr", group="map")["labels"]
+    np.testing.assert_array_equal(scene.values.ravel(), labels())
+    np.testing.assert_array_equal(scene["input_labels"], names)
+
+
 def test_a_resumed_run_need_not_be_told_its_seed_again(stopped, summary_of, table):
     stopped(f"{LINE} --seed 77")
     assert summary_of(LINE)["seed"] == 77
@@ -118,10 +191,10 @@ def test_overwrite_keeps_the_old_result_until_the_new_is_ready(stopped, summary_
 
 @pytest.mark.parametrize("part", ["zarr.json", "labels/c.0"])
 def test_a_damaged_run_is_reported_and_can_be_replaced(summary_of, refusal, table, part):
-    summary_of(LINE)
+    summary_of(line := f"{LINE} --id-column name")
     os.truncate(f"run.zarr/{part}", 300)
-    assert "--overwrite" in refusal(LINE)
-    assert summary_of(f"{LINE} --overwrite")["sizes"] == [40, 40, 40]
+    assert "--overwrite" in refusal(line)
+    assert summary_of(f"{line} --overwrite")["sizes"] == [40, 40, 40]
 
 
 def test_another_runs_files_are_not_replaced_by_running_again(summary_of, refusal, table):

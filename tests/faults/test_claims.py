@@ -11,11 +11,12 @@ from distcluster.storage.claim import Claim, ClaimedError
 from distcluster.storage.rows import MemoryRows
 from distcluster.storage.store import Store
 
+FIRST, SECOND = (f"distcluster-{0:016}-1-{run:012}" for run in (1, 2))  # On another machine.
 HOLDER = """
 import sys
 from distcluster.engine.runtime import Runtime
 with Runtime(sys.argv[1] or None) as runtime:
-    (folder := runtime.folder()).write("rows", [b"scratch"])
+    (folder := runtime.folder()).write("0", [b"scratch"])
     print(folder.url, flush=True)
     sys.stdin.read()
 """
@@ -42,14 +43,14 @@ def holder():
 def remote():
     """A store without locks, as S3 is."""
     yield (store := Store(f"memory://{uuid.uuid4().hex}"))
-    store.remove()
+    store.remove(list(store.files()))
 
 
 def test_a_live_run_keeps_others_out_and_a_killed_one_does_not(cases, holder, tmp_path):
     case, (process, left) = cases("kmeans"), holder(tmp_path)
     with pytest.raises(ClaimedError, match=f"process {process.pid} on"):
         case.fit(work_dir=tmp_path)
-    assert left.has("rows")
+    assert left.has("0")
     process.kill()
     process.wait()
     np.testing.assert_array_equal(case.fit(work_dir=tmp_path), case.labels)
@@ -64,7 +65,7 @@ def test_the_temporary_store_of_a_killed_process_is_swept(holder, scratch, monke
     process.wait()
     with Runtime() as runtime:
         runtime.folder()
-    assert alive.has("rows")
+    assert alive.has("0")
     assert not left.exists()
 
 
@@ -79,29 +80,29 @@ def test_a_later_run_leaves_what_an_earlier_model_still_reads(tmp_path):
 
 
 def test_a_lease_that_is_renewed_keeps_others_out(remote):
-    with dask.config.set({"distcluster.lease": 0.5}), Claim(remote, "first") as first:
+    with dask.config.set({"distcluster.lease": 0.5}), Claim(remote, FIRST) as first:
         with (
             dask.config.set({"distcluster.lease": 20}),
             pytest.raises(ClaimedError, match="in use"),
-            Claim(remote, "second"),
+            Claim(remote, SECOND),
         ):
             pass
         first.require()
-        assert (remote / "claims").names() == ["first"]
+        assert (remote / "claims").names() == [FIRST]
     assert not (remote / "claims").names()
 
 
 def test_a_lease_that_stands_still_is_taken_over(remote):
-    (remote / "claims").write("silent", [b"process 1 on another host"])
-    with dask.config.set({"distcluster.lease": 0.05}), Claim(remote, "next") as claim:
-        assert claim.dead == ["silent"]
-        assert (remote / "claims").names() == ["next"]
+    (remote / "claims").write(FIRST, [b"process 1 on another host"])
+    with dask.config.set({"distcluster.lease": 0.05}), Claim(remote, SECOND) as claim:
+        assert claim.dead == [FIRST]
+        assert (remote / "claims").names() == [SECOND]
 
 
 def test_a_run_that_was_taken_over_stops(remote):
     def go_on():
         for _ in range(10**6):
-            (remote / "claims").discard()
+            (remote / "claims").remove((remote / "claims").names())
             runtime.run("pass", len, MemoryRows(np.ones(1)))
 
     with (

@@ -4,9 +4,8 @@ from pathlib import Path
 import dask
 import numpy as np
 import pytest
-from sklearn.metrics.pairwise import rbf_kernel
 
-from distcluster import load
+from distcluster.algorithms.tiles import GaussianTiles
 from distcluster.storage.store import Store
 
 pytestmark = pytest.mark.usefixtures("every_checkpoint")
@@ -39,19 +38,14 @@ def test_a_resumed_loop_repeats_only_its_last_iteration(cases, dying, tmp_path, 
     assert resumed.n_passes_ <= unbroken.n_passes_ - 5
 
 
-class Counted:
-    calls = 0
+def test_finished_tiles_are_not_computed_again(cases, dying, tmp_path, monkeypatch):
+    case, filled, fill = cases("dense"), [], GaussianTiles.fill
+    monkeypatch.setattr(GaussianTiles, "fill", lambda *x: filled.append(fill(*x)))
 
-    def __call__(self, left, right):
-        Counted.calls += 1
-        return rbf_kernel(left, right)
-
-
-def test_finished_tiles_are_not_computed_again(cases, dying, tmp_path):
     def calls(**options):
-        before = Counted.calls
-        cases("dense").fit(affinity=Counted(), **options)
-        return Counted.calls - before
+        filled.clear()
+        case.fit(**options)
+        return len(filled)
 
     with dask.config.set(scheduler="sync"):
         unbroken = calls(work_dir=tmp_path / "unbroken")
@@ -64,8 +58,7 @@ def test_a_model_whose_saving_was_cut_off_does_not_load(cases, dying, tmp_path):
     model = cases("kmeans").model().fit(cases("kmeans").X)
     with dying(lambda number, _: number == 4):
         model.save(tmp_path / "model")
-    with pytest.raises(FileNotFoundError):
-        load(tmp_path / "model")
+    assert not (tmp_path / "model").exists()
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")

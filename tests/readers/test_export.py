@@ -62,8 +62,6 @@ def test_only_an_earlier_export_is_overwritten(dataset, results, runtime, tmp_pa
     check_export_path(path, overwrite=True)
     with pytest.raises(FileExistsError, match="--overwrite"):
         check_export_path(path)
-    with pytest.raises(FileExistsError, match="is the input"):
-        check_export_path(path, True, [f"{tmp_path}/./l{suffix}"])
     path.write_text("x,label\n1,2\n")
     with pytest.raises(FileExistsError, match="not an earlier export"):
         check_export_path(path, overwrite=True)
