@@ -153,6 +153,7 @@ READ = [
     switch("graph", "the input is a list of edges or an adjacency matrix"),
     flag("key", "the array to take from a Zarr, HDF5, NetCDF or .npz file", "PATH"),
     flag("feature_dims", "a cube's dimensions that hold the features", "A,B", type=dimensions),
+    switch("fill_absent", "chunks that are not stored hold the fill value, and are not missing"),
     flag("format", "csv, parquet, zarr, npy, npz, hdf5, netcdf, libsvm or mtx", "NAME"),
     flag("delimiter", "one character, 'tab' or 'space' (default: detected)", "MARK"),
     flag("decimal", "'.' (default) or ','", "MARK"),

@@ -1,6 +1,5 @@
 """Shows rows to users as Dask arrays."""
 
-import itertools
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ import scipy.sparse as sp
 
 from distcluster.arrays import Block
 from distcluster.engine.blas import one_blas_thread
+from distcluster.engine.loans import Loan
 from distcluster.storage.rows import Rows, stack
 
 
@@ -23,13 +23,11 @@ def dask_blocks(
     """
     import dask.array as da
 
-    name = f"{name}-{uuid.uuid4().hex}"
-    edges = [itertools.pairwise(itertools.accumulate(sizes, initial=0)) for sizes in chunks]
-    graph: dict[Any, Any] = {f"source-{name}": (partial(_identity, load),)}
-    for place in itertools.product(*map(enumerate, edges)):
-        numbers, bounds = zip(*place, strict=True)
-        graph[name, *numbers] = (partial(_chunk, bounds), f"source-{name}")
-    return da.Array(graph, name, tuple(map(tuple, chunks)), meta=meta)
+    sizes: Any = tuple(map(tuple, chunks))
+    source = _Source(Loan(load), tuple(map(sum, sizes)), meta.dtype)
+    # With a `getitem` of our own, Dask does not merge a user's slices into those of the chunks.
+    named = {} if da.array_expr_enabled() else {"name": f"{name}-{source.token}"}
+    return da.from_array(source, sizes, getitem=_chunk, meta=meta, **named)
 
 
 def as_dask(name: str, rows: Rows, row_chunks: Sequence[int] | None = None) -> Any:
@@ -42,13 +40,20 @@ def as_dask(name: str, rows: Rows, row_chunks: Sequence[int] | None = None) -> A
     )
 
 
-def _identity(load: Callable[..., Block]) -> Callable[..., Block]:
-    return load
+class _Source:
+    """As much of an array as `from_array` needs."""
+
+    def __init__(self, load: Loan, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.load, self.shape, self.ndim, self.dtype = load, shape, len(shape), dtype
+        self.token = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
 
 
-def _chunk(bounds: Sequence[tuple[int, int]], load: Callable[..., Block]) -> Block:
+def _chunk(source: _Source, slices: tuple[slice, ...]) -> Block:
     with one_blas_thread():
-        return load(*itertools.starmap(slice, bounds))
+        return source.load.value(*slices)
 
 
 def _read(rows: Rows, part: slice, *_: slice) -> Block:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from distcluster.arrays import Block
+from distcluster.readers.dataset import even_chunks
 from distcluster.readers.options import flag
 from distcluster.storage.rows import Grid, Rows, Span, stack
 
@@ -21,7 +22,12 @@ def plain_dtype(dtype: Any, what: str) -> np.dtype[Any]:
     if dtype.kind == "b":
         return np.dtype(np.uint8)
     # Zarr cannot hold extended precision.
-    return np.dtype(np.float64) if dtype.itemsize > 8 else dtype.newbyteorder("=")
+    return np.dtype(f"{dtype.kind}{min(dtype.itemsize, 8)}")
+
+
+def gapped_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """A dtype that holds the values of this one, and NaN."""
+    return np.result_type(dtype, np.float32)
 
 
 def plain(block: Any, dtype: np.dtype[Any]) -> Block:
@@ -32,12 +38,8 @@ def plain(block: Any, dtype: np.dtype[Any]) -> Block:
             block = block.copy()
             block.sum_duplicates()
         return block
-    if isinstance(block, np.ma.MaskedArray):
-        return (
-            np.ma.filled(block.astype(dtype), np.nan)
-            if block.mask.any()
-            else block.data.astype(dtype)
-        )
+    if np.ma.is_masked(block):
+        return np.ma.filled(block.astype(gapped_dtype(dtype)), np.nan)
     return np.asarray(block, dtype)
 
 
@@ -62,6 +64,11 @@ def grid_for(shape: tuple[int, ...], nnz: int | None = None) -> Grid:
     return Grid.of(n, int(np.prod(shape[1:])) if nnz is None else 2 * nnz // max(n, 1))
 
 
+def chunk_sizes(shape: Sequence[int], chunks: Sequence[int]) -> list[tuple[int, ...]]:
+    """The sizes of the chunks along each axis."""
+    return [even_chunks(size, step) for size, step in zip(shape, chunks, strict=True)]
+
+
 def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
     """For pieces that begin at `edges`, give the number and own range of each that is needed."""
     for i in range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)):
@@ -73,6 +80,9 @@ class CsrRows(Rows):
     """A sparse matrix whose three arrays are read by range."""
 
     sparse = True
+    notes: Sequence[str] = ()
+    doubtful = False
+    """Whether some indices were not stored, so that a repeated entry is a sign of their loss."""
 
     def __init__(self, data: Rows, indices: Rows, indptr: Rows, width: int) -> None:
         self.parts = data, indices, indptr
@@ -84,7 +94,7 @@ class CsrRows(Rows):
     def read(self, start: int, stop: int) -> Block:
         indptr = self.parts[2].read(start, stop + 1)
         first, last, shape = int(indptr[0]), int(indptr[-1]), (stop - start, self.shape[1])
-        if first == last:
+        if (indptr == first).all():
             return sp.csr_array(shape, dtype=self.dtype)
         try:
             if not 0 <= first < last <= self.nnz:
@@ -92,11 +102,14 @@ class CsrRows(Rows):
             data, indices = (part.read(first, last) for part in self.parts[:2])
             block = sp.csr_array((data, indices, indptr - first), shape=shape)
             block.check_format()  # Compiled kernels trust the indices.
+            block_in_order = plain(block, self.dtype)
+            if self.doubtful and block_in_order.nnz < last - first:
+                raise ValueError("chunks of its indices are not stored")
         except ValueError as error:
             raise ValueError(
                 f"The sparse matrix is damaged in rows {start:,} to {stop:,}: {error}."
             ) from None
-        return plain(block, self.dtype)
+        return block_in_order
 
 
 class TiledRows(Rows):
@@ -107,7 +120,7 @@ class TiledRows(Rows):
         self.edges = list(itertools.accumulate((band[0].shape[0] for band in bands), initial=0))
         self.shape = self.edges[-1], sum(tile.shape[1] for tile in bands[0])
         tiles = list(itertools.chain(*bands))
-        self.dtype, self.sparse = tiles[0].dtype, tiles[0].sparse
+        self.dtype, self.sparse = np.result_type(*{tile.dtype for tile in tiles}), tiles[0].sparse
         self.in_memory = any(tile.in_memory for tile in tiles)
         nnz = sum(tile.nnz for tile in tiles if isinstance(tile, CsrRows))
         self.grid = grid_for(self.shape, nnz if self.sparse else None)
@@ -123,10 +136,10 @@ class TiledRows(Rows):
                 [self.bands[i][j].part(slice(top, bottom), slice(*ends)) for j, *ends in across]
                 for i, top, bottom in overlaps(self.edges, rows.start, rows.stop)
             ]
-        )
+        ).astype(self.dtype, copy=False)
 
     def _band(self, number: int, start: int, stop: int) -> Block:
-        tiles = [tile.read(start, stop) for tile in self.bands[number]]
+        tiles = [x.read(start, stop).astype(self.dtype, copy=False) for x in self.bands[number]]
         if len(tiles) == 1:
             return tiles[0]
         return sp.hstack(tiles, format="csr") if self.sparse else np.hstack(tiles)

@@ -11,12 +11,18 @@ import numpy as np
 from distcluster.arrays import Array, is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import dask_blocks
+from distcluster.readers.bands import feature_names, matched, named_variables
+from distcluster.readers.blocks import chunk_sizes, plain_dtype
 from distcluster.readers.dask_input import computed_rows
+from distcluster.readers.dask_sources import with_absent_missing
 from distcluster.readers.dataset import Dataset, Layout, even_chunks
 from distcluster.readers.files import File, require
 from distcluster.readers.in_place import RawRows
-from distcluster.readers.matrices import in_memory, is_stored_array, stored_notes, stored_rows
+from distcluster.readers.matrices import in_memory
 from distcluster.readers.options import Options, flag, listing
+from distcluster.readers.packing import NETCDF_FILLS, Packing
+from distcluster.readers.stored import Stored, is_stored_array
+from distcluster.storage.outage import patiently
 from distcluster.storage.rows import MemoryRows, Rows
 
 SLAB_VALUES = 2**22
@@ -28,11 +34,14 @@ def open_xarray(file: File, kind: str) -> Iterator[Any]:
     xr = require("xarray", "A cube with named dimensions")
     try:
         if kind == "zarr":
-            from distcluster.readers.zarr_input import store_of
+            from distcluster.readers.zarr_input import reading_metadata, store_of
 
-            cube = xr.open_zarr(store_of(file), consolidated=False, chunks=None)
+            with reading_metadata(file.name):
+                cube = patiently(xr.open_zarr, store_of(file), consolidated=False, chunks=None)
         elif file.is_local:
             cube = xr.open_dataset(file.path)
+            for variable in cube.data_vars.values():  # Not every engine says so.
+                variable.encoding["source"] = file.path
         else:
             raise ValueError("only Zarr cubes can be read by URL")
     except (ValueError, KeyError, ImportError) as error:
@@ -51,20 +60,17 @@ def open_cube(
     if labelled:
         variables, wanted = _variables(X, options, fitted_names)
         dims: Sequence[Any] = variables[0].dims
-        names = (
-            [str(x.name) for x in variables] if VARIABLE in wanted and len(wanted) == 1 else None
-        )
         axes = _axes([x for x in wanted if x != VARIABLE or x in dims], dims)
+        names = feature_names(variables, [dims[axis] for axis in axes])
         arrays = [x.variable for x in variables]
         lazy = any(x.chunks or not x._in_memory for x in arrays)
     else:
-        options.allow("an array", "feature_dims")
+        options.allow("an array", "feature_dims", "fill_absent")
         lazy = isinstance(X, Rows) or is_stored_array(X) or is_a(X, "dask.array", "Array")
         arrays = [X if lazy else np.asanyarray(X)]
         dims = range(len(arrays[0].shape))
         axes = _axes(options.feature_dims or (), dims)
-        private = private or (is_stored_array(X) and stored_rows(X, "The array").in_memory)
-        private = private or is_a(X, "h5py", "Dataset") or (isinstance(X, Rows) and X.in_memory)
+        private = private or (isinstance(X, Rows) and X.in_memory)
     shape = arrays[0].shape
     others = [axis for axis in range(len(shape)) if axis not in axes]
     if not others or 0 in shape:
@@ -79,75 +85,66 @@ def open_cube(
         }
         layout = Layout(layout.shape, kept, coords)
     n, width = math.prod(layout.shape), math.prod(shape[axis] for axis in axes)
+    names, columns = matched(names, fitted_names)
+    slab = dict(zip(others, _slab(layout.shape, width * len(arrays)), strict=True))
+    chunks = tuple(slab.get(axis, size) for axis, size in enumerate(shape))
+    if is_stored_array(X):
+        stored = Stored.of(X, "The array", options.fill_absent)
+        parts, private = [(stored.as_dask(chunks), stored.notes)], private or stored.private
+    else:
+        parts = [_values(x, chunks if lazy else None, options, runtime) for x in arrays]
+    notes = list(dict.fromkeys(note for _, notes in parts for note in notes))
     description = {"format": "cube", "map_shape": list(layout.shape), "map_dims": layout.dims}
-    notes = stored_notes(X) if is_stored_array(X) else []
     dataset = partial(
         Dataset, feature_names=names, notes=notes, layout=layout, description=description
     )
-    if not lazy:
-        flat = [
-            (x.values if labelled else x).transpose(*others, *axes).reshape(n, width)
-            for x in arrays
-        ]
-        return dataset(MemoryRows(in_memory(flat[0] if len(flat) == 1 else np.hstack(flat))))
-    import dask.array as da
-
-    slab = dict.fromkeys(axes, -1) | dict(
-        zip(others, _slab(layout.shape, width * len(arrays)), strict=True)
-    )
-    chunks = tuple(slab[axis] for axis in range(len(shape)))
+    if lazy and not hasattr(parts[0][0], "reshape"):
+        raise ValueError("Dask cannot flatten a cube while its array.query-planning is on.")
     flat = [
-        _chunked(x, chunks, runtime).transpose(*others, *axes).reshape(n, width) for x in arrays
+        (x.rechunk(chunks) if lazy else x).transpose(*others, *axes).reshape(n, width)
+        for x, _ in parts
     ]
-    matrix = da.concatenate(flat, axis=1).rechunk({1: -1})
+    matrix: Any = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
+    if not lazy:
+        return dataset(MemoryRows(in_memory(matrix[:, columns])))
+    matrix = matrix.rechunk({1: -1})[:, columns].rechunk({1: -1})
     return dataset(*computed_rows(matrix, runtime.on_client() if private else runtime))
 
 
 def _variables(
     X: Any, options: Options, fitted_names: Sequence[str] | None
 ) -> tuple[list[Any], Sequence[Any]]:
-    """Return decoded DataArrays with the same dimensions, and the dimensions of the features."""
-    import xarray as xr
-
+    """Return DataArrays with the same dimensions, and the dimensions of the features."""
     wanted = options.feature_dims
-    if isinstance(X, xr.DataArray):
-        options.allow("a DataArray", "feature_dims")
-        X = (
-            X.to_dataset(name="values", promote_attrs=False)
-            if X.name != "values"
-            else X.to_dataset()
-        )
-        names, wanted = (
-            ["values"],
-            wanted or (X["values"].dims[1:] if X["values"].ndim == 2 else ()),
-        )
+    if is_a(X, "xarray", "DataArray"):
+        options.allow("a DataArray", "feature_dims", "fill_absent")
+        variables, wanted = [X], wanted or (X.dims[1:] if X.ndim == 2 else ())
     else:
-        options.allow("a cube", "feature_dims", "key", "columns", "exclude")
+        options.allow("a cube", "feature_dims", "fill_absent", "key", "columns", "exclude")
         numeric = [k for k, v in X.data_vars.items() if v.ndim and v.dtype.kind in "biuf"]
-        given = (options.key,) if options.key else fitted_names or options.columns
+        fitted = named_variables(numeric, fitted_names or ())
+        given = (options.key,) if options.key else fitted or options.columns
         names = list(given or [x for x in numeric if x not in (options.exclude or ())])
         if absent := [x for x in (*names, *(options.exclude or ())) if x not in X.data_vars]:
             raise ValueError(
                 f"The cube has no variable {listing(absent)}, only {listing(numeric)}."
             )
+        if not names:
+            raise ValueError("The cube has no numeric variable.")
         if len({frozenset(X[name].dims) for name in names}) != 1:
             raise ValueError(
                 f"The cube's variables ({listing(names)}) must have the same dimensions. Pick "
                 f"one with {flag('key')} or several with {flag('columns')}."
             )
-        wanted = wanted or ((VARIABLE,) if len(names) > 1 else ())
-    dims = X[names[0]].dims
+        variables = [X[name].transpose(*X[names[0]].dims) for name in names]
+        by_variable = len(names) > 1 or names[0] in (fitted_names or ())
+        wanted = wanted or ((VARIABLE,) if by_variable else ())
     if not wanted:
         raise ValueError(
-            f"Say which of {listing(dims)} hold the features with {flag('feature_dims')}."
+            f"Say which of {listing(variables[0].dims)} hold the features with "
+            f"{flag('feature_dims')}."
         )
-    packing = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
-    if any(packing & set(X[name].attrs) for name in names):
-        eager = [name for name in names if X[name].variable._in_memory]
-        X = xr.decode_cf(X[names], decode_times=False, decode_timedelta=False)
-        for name in eager:
-            X[name].load()
-    return [X[name].transpose(*dims) for name in names], wanted
+    return variables, wanted
 
 
 def _axes(wanted: Sequence[Any], dims: Sequence[Any]) -> list[int]:
@@ -172,29 +169,43 @@ def _slab(shape: tuple[int, ...], width: int) -> list[int]:
     return sizes[::-1]
 
 
-def _chunked(X: Any, chunks: tuple[int, ...], runtime: Runtime) -> Any:
-    import dask.array as da
-
+def _values(
+    X: Any, chunks: tuple[int, ...] | None, options: Options, runtime: Runtime
+) -> tuple[Any, list[str]]:
+    """Return the values that were meant, as a Dask array if there are `chunks`, and notes."""
+    packing, notes = Packing(), []
     if is_a(X, "xarray", "Variable"):
-        if not X.chunks:  # A file's own chunks are decoded once each.
+        plain_dtype(X.dtype, "The cube")
+        packing = Packing.of(X.attrs, X.dtype, _netcdf_fill(X))
+        notes = Packing.of(X.attrs, X.dtype).notes
+        if chunks and not X.chunks:  # A file's own chunks are decoded once each.
             own = X.encoding.get("preferred_chunks") or dict(zip(X.dims, chunks, strict=True))
-            X = X.chunk({dim: size for dim, size in own.items() if dim in X.dims})
-        X = X.data
-    elif is_stored_array(X):
-        X = da.from_array(X, X.chunks or chunks, name=False)
-    elif isinstance(X, Rows):
+            X = X.chunk({dim: int(np.max(size)) for dim, size in own.items() if dim in X.dims})
+        X = X.data if chunks else X.values
+    elif chunks and isinstance(X, Rows):
         X = _rows_chunked(X, chunks, runtime)
-    return X.rechunk(chunks)
+    if not chunks:
+        return packing(X) if packing else X, notes
+    X, absence = with_absent_missing(X, options.fill_absent)
+    return packing.lazily(X), absence + notes
+
+
+def _netcdf_fill(variable: Any) -> Any:
+    """What xarray has made of NetCDF's mark for unwritten cells, which it takes for a number."""
+    encoding = variable.encoding
+    fill = NETCDF_FILLS.get(np.dtype(encoding.get("dtype", variable.dtype)).name)
+    if fill is None or "source" not in encoding or "_FillValue" in {*encoding, *variable.attrs}:
+        return None
+    value = np.array(fill).astype(variable.dtype)
+    value *= encoding.get("scale_factor", 1)
+    value += encoding.get("add_offset", 0)
+    return value
 
 
 def _rows_chunked(rows: Rows, chunks: tuple[int, ...], runtime: Runtime) -> Any:
     meta = np.empty((0,) * len(rows.shape), rows.dtype)
     if isinstance(rows, RawRows) and rows.is_local:
-        sizes = [
-            even_chunks(n, n if step < 0 else step)
-            for n, step in zip(rows.shape, chunks, strict=True)
-        ]
-        return dask_blocks("cube", rows.box, sizes, meta)
+        return dask_blocks("cube", rows.box, chunk_sizes(rows.shape, chunks), meta)
     runtime.budget.require(
         3 * rows.nbytes // rows.shape[0], "One layer of the cube", "Save it as Zarr"
     )

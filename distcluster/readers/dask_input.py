@@ -10,23 +10,21 @@ from numpy.typing import DTypeLike
 from distcluster.arrays import Array, Block
 from distcluster.engine.blas import one_blas_thread
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.blocks import CsrRows, TiledRows, check_shape, plain, plain_dtype
+from distcluster.readers.blocks import (
+    CsrRows,
+    TiledRows,
+    check_shape,
+    gapped_dtype,
+    plain,
+    plain_dtype,
+)
+from distcluster.readers.dask_sources import with_absent_missing
 from distcluster.readers.in_place import RawRows
 from distcluster.readers.spool import keep, small_bytes
 from distcluster.storage.rows import MemoryRows, Rows
 from distcluster.storage.store import Store
 
 COPIES_OF_A_CHUNK = 3
-
-
-def viewed_array(X: Any) -> Any:
-    """The array that `X` is a plain `from_array` or `from_zarr` view of, or None."""
-    layers, original = getattr(X.__dask_graph__(), "layers", {}), f"original-{X.name}"
-    if set(layers) != {X.name, original}:
-        return None
-    array = layers[original][original]
-    same = getattr(array, "shape", None) == X.shape and getattr(array, "dtype", None) == X.dtype
-    return array if same else None
 
 
 def compute(tasks: list[Any], runtime: Runtime, task_bytes: float = 0) -> tuple[Any, ...]:
@@ -43,7 +41,14 @@ def compute(tasks: list[Any], runtime: Runtime, task_bytes: float = 0) -> tuple[
 def _dtype_of(X: Any) -> np.dtype[Any]:
     dtype = plain_dtype(np.float64 if X.dtype == object else X.dtype, "The array")
     masked = isinstance(X._meta, np.ma.MaskedArray)
-    return np.result_type(dtype, np.float32) if masked else dtype
+    return gapped_dtype(dtype) if masked else dtype
+
+
+def _plain_chunk(chunk: Any, declared: np.dtype[Any]) -> Block:
+    """A chunk may be of a wider type than its array says, and Dask then keeps it so."""
+    own = getattr(chunk, "dtype", declared)
+    own = declared if own.kind == "O" else plain_dtype(own, "The array")
+    return plain(chunk, np.result_type(declared, own))
 
 
 def computed_rows(X: Any, runtime: Runtime) -> tuple[Rows, tuple[int, ...]]:
@@ -51,16 +56,18 @@ def computed_rows(X: Any, runtime: Runtime) -> tuple[Rows, tuple[int, ...]]:
 
     Each task writes its own chunk as it is, so no chunking calls for a shuffle or for its sizes.
     """
-    from dask.delayed import delayed
-
     check_shape(X.shape, "The array")
-    dtype, store, chunks = _dtype_of(X), runtime.folder(), X.to_delayed()
-    write = delayed(partial(_write_tile, store, dtype), name="write-chunk", pure=False)
-    tasks = [write(f"{i}.{j}", chunk) for (i, j), chunk in np.ndenumerate(chunks)]
-    chunk_bytes = np.nan_to_num(np.prod(X.chunksize)) * dtype.itemsize
-    tiles = compute(tasks, runtime, 0 if hasattr(X._meta, "tocsr") else chunk_bytes)
-    across = chunks.shape[1]
-    bands = [tiles[i : i + across] for i in range(0, len(tiles), across)]
+    dtype, store = _dtype_of(X), runtime.folder()
+    written = X.map_blocks(
+        partial(_write_tile, store, dtype),
+        chunks=tuple((1,) * count for count in X.numblocks),
+        meta=np.empty((0, 0), object),
+        dtype=object,
+    )
+    chunk_bytes = np.nan_to_num(np.prod([max(x) for x in X.chunks])) * dtype.itemsize
+    (makers,) = compute([written], runtime, 0 if hasattr(X._meta, "tocsr") else chunk_bytes)
+    # Only this process's store keeps the folder alive, so the tiles are made with it.
+    bands = [tuple(make(store) for make in band) for band in makers]
     heights = tuple(band[0].shape[0] for band in bands)
     bands = [tuple(x for x in band if x.shape[1]) for band in bands if band[0].shape[0]]
     widths = {sum(tile.shape[1] for tile in band) for band in bands}
@@ -72,22 +79,25 @@ def computed_rows(X: Any, runtime: Runtime) -> tuple[Rows, tuple[int, ...]]:
     rows: Rows = TiledRows(bands)
     if rows.sparse and len(rows.grid) == 1:
         rows = MemoryRows(rows.whole())
-    elif rows.sparse or rows.nbytes <= small_bytes(runtime) or len(tiles) > 4 * len(rows.grid):
+    elif rows.sparse or rows.nbytes <= small_bytes(runtime) or makers.size > 4 * len(rows.grid):
         rows = keep(rows, runtime)
     return rows, heights
 
 
-def _write_tile(store: Store, dtype: np.dtype[Any], name: str, chunk: Any) -> Rows:
-    def raw(suffix: str, values: Array) -> Rows:
-        values = np.ascontiguousarray(values)
-        store.write(name + suffix, [values.reshape(-1).view(np.uint8).data])
-        return RawRows((store, name + suffix), values.shape, values.dtype)
+def _write_tile(store: Store, dtype: np.dtype[Any], chunk: Any, block_id: Any = None) -> Array:
+    """Write a chunk, and return a 1 x 1 array that holds a function from the store to its rows."""
+    block, files = _plain_chunk(chunk, dtype), {}
+    parts = [block] if isinstance(block, np.ndarray) else [block.data, block.indices, block.indptr]
+    for number, values in enumerate(map(np.ascontiguousarray, parts)):
+        name = ".".join(map(str, (*block_id, number)))
+        store.write(name, [values.reshape(-1).view(np.uint8).data])
+        files[name] = values.shape, values.dtype
+    return np.array([[partial(_tile, files, block.shape[1])]], object)
 
-    block = plain(chunk, dtype)
-    if isinstance(block, np.ndarray):
-        return raw("", block)
-    parts = raw(".data", block.data), raw(".indices", block.indices), raw(".indptr", block.indptr)
-    return CsrRows(*parts, block.shape[1])
+
+def _tile(files: dict[str, Any], width: int, store: Store) -> Rows:
+    first, *indices = (RawRows((store, name), *form) for name, form in files.items())
+    return CsrRows(first, indices[0], indices[1], width) if indices else first
 
 
 def map_rows(
@@ -98,7 +108,8 @@ def map_rows(
     The function gets blocks like those of `Dataset.rows`, never an empty one.
     """
     check_shape(X.shape, "The array")
-    apply = partial(_apply, function, _dtype_of(X), tail, np.dtype(dtype))
+    X, notes = with_absent_missing(X, fill_absent=False)
+    apply = partial(_apply, function, _dtype_of(X), tail, np.dtype(dtype), notes)
     X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
     axes = {"drop_axis": 1} if not tail else {"new_axis": list(range(2, len(tail) + 1)) or None}
     meta = np.empty((0,) * (1 + len(tail)), dtype)
@@ -111,11 +122,16 @@ def _apply(
     given: np.dtype[Any],
     tail: tuple[int, ...],
     dtype: np.dtype[Any],
+    notes: list[str],
     chunk: Any,
 ) -> Array:
-    rows = MemoryRows(plain(chunk, given))
+    rows = MemoryRows(_plain_chunk(chunk, given))
     result = np.empty((rows.shape[0], *tail), dtype)
     with one_blas_thread():
         for span in rows.grid:
-            result[span.start : span.stop] = function(rows.block(span))
+            try:
+                result[span.start : span.stop] = function(rows.block(span))
+            except ValueError as error:  # The notes say why values are missing.
+                error.args = (" ".join([str(error), *notes]),)
+                raise
     return result

@@ -1,11 +1,13 @@
 """Picks a matrix out of a Zarr or HDF5 group: an array, or a CSR group as AnnData stores it."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+from distcluster.arrays import is_a
 from distcluster.readers.blocks import CsrRows
-from distcluster.readers.matrices import is_stored_array, stored_rows
 from distcluster.readers.options import Options, flag
+from distcluster.readers.stored import Stored, is_stored_array
 
 CSR_PARTS = ("data", "indices", "indptr")
 DEEPEST = 8  # HDF5 links can form a cycle.
@@ -25,11 +27,25 @@ def only_choice(shapes: Mapping[str, tuple[int, ...]], key: str | None, name: st
 def pick(group: Any, options: Options, name: str) -> tuple[Any, str]:
     """Return an array or sparse rows, and its key."""
     key = options.key
-    node = group.get(key) if key else group
-    if node is None or not (is_stored_array(node) or _is_sparse(node)):
-        key = only_choice(dict(_matrices(group, "")), key, name)
-        node = group[key]
-    return node if is_stored_array(node) else _sparse_rows(node, f"{name}: {key or ''}"), key or ""
+    with _reading(group, name):
+        node = group.get(key) if key else group
+        found = node is not None and (is_stored_array(node) or _is_sparse(node))
+        shapes = {} if found else dict(_matrices(group, ""))
+    key = key or "" if found else only_choice(shapes, key, name)
+    with _reading(group, name):
+        node = group[key] if key else group
+        if is_stored_array(node):
+            return node, key
+        parts = [node[part] for part in CSR_PARTS]
+    return _sparse_rows(node, parts, f"{name}: {key}", options.fill_absent), key
+
+
+def _reading(group: Any, name: str) -> AbstractContextManager[None]:
+    if not is_a(group, "zarr", "Group"):
+        return nullcontext()
+    from distcluster.readers.zarr_input import reading_metadata
+
+    return reading_metadata(name)
 
 
 def _is_sparse(group: Any) -> bool:
@@ -58,7 +74,7 @@ def _matrices(group: Any, prefix: str) -> Iterator[tuple[str, tuple[int, ...]]]:
             yield from _matrices(node, f"{prefix}{name}/")
 
 
-def _sparse_rows(group: Any, name: str) -> CsrRows:
+def _sparse_rows(group: Any, parts: list[Any], name: str, fill_absent: bool) -> CsrRows:
     kind, shape = str(_attribute(group, "encoding-type", "h5sparse_format")), _shape(group)
     # The three arrays alone could as well be CSC, which would be read transposed.
     if "csr" not in kind or len(shape) != 2:
@@ -66,7 +82,15 @@ def _sparse_rows(group: Any, name: str) -> CsrRows:
             f"{name} is not marked as CSR, with the attributes encoding-type='csr_matrix' and "
             "shape. Save it again after tocsr()."
         )
-    data, indices, indptr = (stored_rows(group[part], name) for part in CSR_PARTS)
-    if indptr.shape != (shape[0] + 1,) or data.shape != indices.shape:
-        raise ValueError(f"{name} is damaged: its arrays do not fit the shape {shape}.")
-    return CsrRows(data, indices, indptr, shape[1])
+    damaged = f"{name} is damaged: its arrays do not fit the shape {shape}."
+    if parts[2].shape != (shape[0] + 1,) or parts[0].shape != parts[1].shape:
+        raise ValueError(damaged)
+    data = Stored.of(parts[0], name, fill_absent)
+    # Chunks of indices that are all 0 are common, and their loss shows in other ways.
+    indices, indptr = (Stored.of(part, name, fill_absent=True).rows for part in parts[1:])
+    rows = CsrRows(data.packing.applied(data.rows), indices, indptr, shape[1])
+    rows.notes = data.notes
+    rows.doubtful = any(Stored.of(part, name, fill_absent=False).absence for part in parts[1:])
+    if rows.doubtful and indptr.read(shape[0], shape[0] + 1)[0] != rows.nnz:
+        raise ValueError(damaged)
+    return rows

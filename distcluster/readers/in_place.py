@@ -3,6 +3,9 @@
 import os
 import threading
 from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -10,8 +13,12 @@ import numpy as np
 from distcluster.arrays import Array
 from distcluster.readers.blocks import grid_for, plain, plain_dtype
 from distcluster.readers.files import File
+from distcluster.readers.options import flag
+from distcluster.readers.stamps import stamps, unchanged
 from distcluster.storage.rows import Rows, Span, stack
 from distcluster.storage.store import Store, read_ahead
+
+CHUNKS_NAMED = 3
 
 
 class RawRows(Rows):
@@ -25,14 +32,26 @@ class RawRows(Rows):
         offset: int = 0,
         fortran: bool = False,
     ) -> None:
-        if isinstance(place, File) and place.url:
-            folder, _, name = place.url.rpartition("/")
+        # The store's own files never change, and one that needs secrets is copied at once.
+        self._watched = [place.url] if isinstance(place, File) and place.url else []
+        for url in self._watched:
+            folder, _, name = url.rpartition("/")
             place = Store(folder or "/"), name
         self.place, self.shape, self.offset, self.fortran = place, shape, offset, fortran
         self.is_local = not isinstance(place, File) and place[0].is_local
         self.name = place.name if isinstance(place, File) else f"{place[0].url}/{place[1]}"
         self.stored_dtype, self.dtype = dtype, plain_dtype(dtype, self.name)
         self.grid, self.in_memory = grid_for(shape), isinstance(place, File)
+        self._stamps = stamps(self._filesystem, self._watched)
+
+    @property
+    def _filesystem(self) -> Any:
+        if self.is_local or not self._watched or isinstance(self.place, File):
+            return None
+        return self.place[0].filesystem
+
+    def _unchanged(self) -> AbstractContextManager[None]:
+        return unchanged(self.name, self._filesystem, self._watched, self._stamps)
 
     def _ranges(self, start: int, stop: int) -> list[tuple[int, int]]:
         size = self.stored_dtype.itemsize
@@ -56,7 +75,8 @@ class RawRows(Rows):
         return raw
 
     def read(self, start: int, stop: int) -> Array:
-        values = stack([self._bytes(*part) for part in self._ranges(start, stop)])
+        with self._unchanged():
+            values = stack([self._bytes(*part) for part in self._ranges(start, stop)])
         shape = (stop - start, *self.shape[1:])
         values = values.view(self.stored_dtype).reshape(shape, order="F" if self.fortran else "C")
         return np.ascontiguousarray(values, self.dtype)
@@ -69,8 +89,9 @@ class RawRows(Rows):
     def box(self, *slices: slice) -> Array:
         """Read a range along each axis, from a local file."""
         order: Any = "F" if self.fortran else "C"
-        mapped = np.memmap(self.name, self.stored_dtype, "r", self.offset, self.shape, order)
-        return np.array(mapped[slices], self.dtype)
+        with self._unchanged():
+            mapped = np.memmap(self.name, self.stored_dtype, "r", self.offset, self.shape, order)
+            return np.array(mapped[slices], self.dtype)
 
     def expect(self, span: Span) -> None:
         if self.is_local:
@@ -85,9 +106,10 @@ class ChunkedRows(Rows):
     not yet been asked for.
     """
 
-    def __init__(self, array: Any, band: int, name: str) -> None:
+    def __init__(self, array: Any, chunks: tuple[int, ...], name: str) -> None:
         self.shape, self.dtype = tuple(array.shape), plain_dtype(array.dtype, name)
-        self.band, self.name, self.grid = band, name, grid_for(self.shape)
+        self.chunks, self.band = chunks, chunks[0]
+        self.name, self.grid = name, grid_for(self.shape)
         self._ahead = threading.local()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -101,8 +123,12 @@ class ChunkedRows(Rows):
         return min(self.band, self.shape[0]) * self.width * self.dtype.itemsize
 
     @abstractmethod
+    def box(self, *slices: slice) -> Array:
+        """Read a range along each axis."""
+
     def decode(self, start: int, stop: int) -> Array:
         """Return whole bands."""
+        return self.box(slice(start, stop), *(slice(0, size) for size in self.shape[1:]))
 
     def read(self, start: int, stop: int) -> Array:
         first, held = vars(self._ahead).pop("rows", (0, ()))
@@ -122,17 +148,23 @@ class ChunkedRows(Rows):
         return np.asarray(rows[start - first : stop - first])
 
 
-class SlicedRows(ChunkedRows):
-    """Any open array that can be sliced. It cannot be sent to a worker."""
-
-    in_memory = True
-
-    def __init__(self, array: Any, name: str) -> None:
-        super().__init__(array, (getattr(array, "chunks", None) or [1])[0], name)
-        self.array = array
-
-    def decode(self, start: int, stop: int) -> Array:
-        return np.asarray(self.array[start:stop])
+def absence_note(
+    name: str, fill: Any, absent: Array | None = None, sizes: Sequence[Sequence[int]] = ()
+) -> str:
+    """Name the chunks, of these sizes along each axis, that are `absent`, if they are known."""
+    which = f"{name} may have chunks that are not stored"
+    if absent is not None:
+        edges, count = [np.cumsum([0, *x]) for x in sizes], np.count_nonzero(absent)
+        boxes = [
+            "[" + ", ".join(f"{x[i]}:{x[i + 1]}" for x, i in zip(edges, place, strict=True)) + "]"
+            for place in np.argwhere(absent)[:CHUNKS_NAMED]
+        ]
+        which = (
+            f"{name} lacks {count:,} of its {absent.size:,} chunks "
+            f"({', '.join(boxes)}{', ...' * int(count > CHUNKS_NAMED)})"
+        )
+    advice = f" If they really hold its fill value, {fill}, use {flag('fill_absent', True)}."
+    return f"{which}. Their values count as missing.{'' if np.isnan(fill) else advice}"
 
 
 def npy_header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -141,7 +173,7 @@ def npy_header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype[
         if np.lib.format.read_magic(stream) == (1, 0):
             return np.lib.format.read_array_header_1_0(stream)
         return np.lib.format.read_array_header_2_0(stream)
-    except ValueError as error:
+    except (ValueError, SyntaxError, TokenError) as error:
         raise ValueError(f"{name} is not a .npy file: {error}.") from None
 
 

@@ -9,38 +9,37 @@ import scipy.sparse as sp
 from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.blocks import CsrRows, check_shape, plain, plain_dtype
-from distcluster.readers.dask_input import computed_rows, viewed_array
+from distcluster.readers.dask_input import computed_rows
+from distcluster.readers.dask_sources import viewed_array, with_absent_missing
 from distcluster.readers.dataset import Dataset, even_chunks
 from distcluster.readers.in_place import ChunkedRows
-from distcluster.readers.options import Options, flag, listing
+from distcluster.readers.options import Options
 from distcluster.readers.spool import keep, sparse_rows
+from distcluster.readers.stored import Stored, is_stored_array
 from distcluster.storage.rows import MemoryRows, Rows
 
 
-def is_stored_array(X: Any) -> bool:
-    return is_a(X, "zarr", "Array") or is_a(X, "h5py", "Dataset")
-
-
 def open_matrix(X: Any, options: Options, runtime: Runtime, name: str) -> Dataset:
-    options.allow("an array")
+    options.allow("an array", "fill_absent")
     if isinstance(X, Rows):
         check_shape(X.shape, name)
         if isinstance(X, CsrRows):
-            rows = sparse_rows(X, runtime)
+            rows, notes = sparse_rows(X, runtime), list(X.notes)
         else:
             rows = keep(X, runtime) if X.in_memory and not isinstance(X, MemoryRows) else X
-        return Dataset(rows, even_chunks(rows.shape[0], rows.grid.step))
+            notes = []
+        return Dataset(rows, even_chunks(rows.shape[0], rows.grid.step), notes=notes)
     if is_stored_array(X):
-        return _open_stored(X, runtime, name)
+        return _open_stored(X, options, runtime, name)
     if is_a(X, "dask.array", "Array"):
-        return _open_dask(X, runtime)
+        return _open_dask(X, options, runtime, name)
     return Dataset(MemoryRows(in_memory(X)), description={"format": "array"})
 
 
 def in_memory(X: Any) -> Any:
     """Return an ndarray or a CSR array, with scikit-learn's errors for what cannot be one."""
     if isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "biuf":
-        X = plain(X, np.result_type(X.dtype, np.float32)) if np.ma.is_masked(X) else X.data
+        X = plain(X, X.dtype) if np.ma.is_masked(X) else X.data
     if isinstance(X, np.ndarray) and X.ndim > 2:
         check_shape(X.shape, "The array")
     if not (isinstance(X, np.ndarray) and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
@@ -53,62 +52,37 @@ def in_memory(X: Any) -> Any:
     return plain(X, plain_dtype(X.dtype, "The array"))
 
 
-def stored_rows(array: Any, name: str) -> Rows:
-    """View a Zarr array or an HDF5 dataset. The result is `in_memory` if workers cannot open it."""
-    if is_a(array, "zarr", "Array"):
-        from distcluster.readers.zarr_input import zarr_array_rows
-
-        return zarr_array_rows(array, name)
-    from distcluster.readers.hdf5 import hdf5_rows
-
-    return hdf5_rows(array, name)
-
-
-def stored_notes(array: Any) -> list[str]:
-    """Say where the values that are read may not be those that were meant."""
-    notes = []
-    if is_a(array, "zarr", "Array"):
-        from distcluster.readers.zarr_input import absent_chunks
-
-        notes = absent_chunks(array)
-    if packing := {"scale_factor", "add_offset", "missing_value"} & set(array.attrs):
-        notes.append(
-            f"The attributes {listing(sorted(packing))} were not applied. Name a dimension with "
-            f"{flag('feature_dims')} to have xarray decode the values."
-        )
-    return notes
-
-
-def _open_stored(array: Any, runtime: Runtime, name: str) -> Dataset:
-    check_shape(array.shape, name)
-    rows, notes = stored_rows(array, name), stored_notes(array)
-    is_zarr = is_a(array, "zarr", "Array")
+def _open_stored(
+    array: Any, options: Options, runtime: Runtime, name: str, scaled: bool = True
+) -> Dataset:
+    check_shape(array.shape or (), name)
+    stored = Stored.of(array, name, options.fill_absent, scaled)
+    if options.graph and stored.absence:
+        raise ValueError(f"A graph cannot have missing values. {stored.absence[0]}")
+    rows: Rows = stored.rows
+    notes, is_zarr = stored.notes, is_a(array, "zarr", "Array")
+    step = rows.chunks[0] if is_zarr and isinstance(rows, ChunkedRows) else rows.grid.step
     threads = runtime.cluster.smallest_worker()[1] if runtime.cluster else runtime.threads.count
     if isinstance(rows, ChunkedRows) and rows.band_bytes * threads > runtime.budget.half:
-        rows = _restage(array, runtime.on_client() if rows.in_memory or not is_zarr else runtime)
-        notes.append(f"Chunks of shape {array.chunks} are too tall to read by row, so were copied.")
-    elif rows.in_memory:
-        rows = keep(rows, runtime)
+        notes.append(f"Chunks of shape {rows.chunks} are too tall to read by row, so were copied.")
+        needed = 2 * np.prod(np.minimum(rows.chunks, rows.shape)) * rows.dtype.itemsize
+        runtime.budget.require(needed, "Decoding one chunk", "Save the array in smaller chunks")
+        lazy = stored.as_dask(rows.chunks)
+        rows = computed_rows(lazy, runtime.on_client() if stored.private else runtime)[0]
+    else:
+        rows = stored.packing.applied(keep(rows, runtime) if rows.in_memory else rows)
     # Results in chunks of a few rows each would make a graph that takes longer than the fit.
-    step = array.chunks[0] if is_zarr else rows.grid.step
     step *= -(-rows.shape[0] // (step * 2**16))
     description = {"format": "zarr" if is_zarr else "hdf5"}
     return Dataset(rows, even_chunks(rows.shape[0], step), notes=notes, description=description)
 
 
-def _restage(array: Any, runtime: Runtime) -> Rows:
-    import dask.array as da
-
-    needed = 2 * np.prod(np.minimum(array.chunks, array.shape)) * array.dtype.itemsize
-    runtime.budget.require(needed, "Decoding one chunk", "Save the array in smaller chunks")
-    return computed_rows(da.from_array(array, array.chunks, name=False), runtime)[0]
-
-
-def _open_dask(X: Any, runtime: Runtime) -> Dataset:
+def _open_dask(X: Any, options: Options, runtime: Runtime, name: str) -> Dataset:
     viewed = viewed_array(X)
     if is_stored_array(viewed):
-        dataset = _open_stored(viewed, runtime, "The array")
+        dataset = _open_stored(viewed, options, runtime, name, scaled=False)
         return dataclasses.replace(dataset, row_chunks=tuple(X.chunks[0]))
-    if isinstance(viewed, np.ndarray):
+    if viewed is not None:
         return Dataset(MemoryRows(in_memory(viewed)), tuple(X.chunks[0]))
-    return Dataset(*computed_rows(X, runtime), description={"format": "dask array"})
+    X, notes = with_absent_missing(X, options.fill_absent)
+    return Dataset(*computed_rows(X, runtime), notes=notes, description={"format": "dask array"})

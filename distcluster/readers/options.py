@@ -35,6 +35,7 @@ class Options:
     id_column: str | None = None
     truth: str | None = None
     feature_dims: tuple[str | int, ...] | None = None
+    fill_absent: bool = False
     graph: bool = False
     delimiter: str | None = None
     decimal: str | None = None

@@ -46,6 +46,7 @@ def read(
     id_column: str | int | None = None,
     truth: str | int | None = None,
     feature_dims: str | int | Iterable[str | int] | None = None,
+    fill_absent: bool = False,
     graph: bool = False,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -76,6 +77,9 @@ def read(
         A column of known classes, to score against. It is not a feature.
     feature_dims : str, int or list of these, optional
         The dimensions of a cube that hold the features. The others hold the samples.
+    fill_absent : bool, default False
+        Whether the parts of a Zarr or HDF5 array that were never written really hold its fill
+        value. By default they are missing values, since an unfinished copy looks the same.
     graph : bool, default False
         Whether the input is a list of edges or an adjacency matrix.
     delimiter : str, optional
@@ -112,6 +116,7 @@ def read(
         id_column=None if id_column is None else str(id_column),
         truth=None if truth is None else str(truth),
         feature_dims=None if dims is None else tuple(dims),
+        fill_absent=bool(fill_absent),
         graph=bool(graph),
         delimiter=_DELIMITERS.get(delimiter or "", delimiter),
         decimal=decimal,

@@ -91,15 +91,35 @@ def test_chunks_too_tall_to_read_by_row_are_copied(tight, assert_rows, X, tmp_pa
     assert_rows(dataset.rows, X)
 
 
-def test_absent_and_damaged_chunks_are_reported(opened, X, tmp_path):
-    zarr.create_array(tmp_path / "x", data=X, chunks=(3000, 5))
-    (tmp_path / "x/c/1/0").unlink()
+@pytest.mark.parametrize(
+    "layout",
+    [{}, {"compressors": None}, {"compressors": zarr.codecs.GzipCodec()}, {"shards": (3000, 5)}],
+    ids=["zstd", "raw", "gzip", "shards"],
+)
+def test_a_damaged_chunk_is_reported(opened, X, tmp_path, layout):
+    zarr.create_array(tmp_path / "x", data=X, chunks=(3000, 5), **layout)
     (tmp_path / "x/c/2/0").write_bytes(b"cut")
-    dataset = opened(tmp_path / "x")
-    assert "1 of the Zarr array's 3 chunks" in dataset.notes[0]
-    assert not dataset.rows.read(3000, 6000).any()
-    with pytest.raises(OSError, match="corrupted"):
-        dataset.rows.whole()
+    with pytest.raises(OSError, match="cut short"):
+        opened(tmp_path / "x").rows.whole()
+
+
+@pytest.mark.parametrize("compressors", ["auto", None])
+def test_chunks_of_unequal_sizes_are_read(runtime, tight, assert_rows, X, tmp_path, compressors):
+    layout = {"chunks": [[100, 6000, 2900], [2, 3]], "compressors": compressors}
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        zarr.open_group(tmp_path / "g").create_array("x", data=X, **layout)
+    assert_rows(pickle.loads(pickle.dumps(open_dataset(tmp_path / "g/x", runtime).rows)), X)
+    assert_rows(open_dataset(tmp_path / "g", tight).rows, X)
+    assert_rows(open_dataset(read(tmp_path / "g", feature_dims=1), runtime).rows, X)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_stale_consolidated_metadata_is_not_used(opened, assert_rows, X, tmp_path, zarr_format):
+    array = zarr.open_group(tmp_path / "g", zarr_format=zarr_format).create_array("x", data=X[:10])
+    zarr.consolidate_metadata(tmp_path / "g")
+    array.append(X[10:50])
+    assert_rows(opened(tmp_path / "g").rows, X[:50])
 
 
 def test_a_misspelt_path_creates_nothing(opened, tmp_path):
@@ -135,6 +155,38 @@ def test_hdf5(opened, assert_rows, X, tmp_path, layout):
     with h5py.File(tmp_path / "x.h5", "w") as file:
         assert_rows(opened(file.create_dataset("a/x", data=X, **layout)).rows, X)
     assert_rows(pickle.loads(pickle.dumps(opened(tmp_path / "x.h5").rows)), X)
+
+
+def _twelve_bits():
+    (kind := h5py.h5t.STD_I16LE.copy()).set_precision(12)
+    return kind
+
+
+def _other_bias():
+    (kind := h5py.h5t.IEEE_F32LE.copy()).set_ebias(120)
+    return kind
+
+
+@pytest.mark.parametrize(
+    "layout",
+    ["twelve bits", "other bias", "big-endian", "user block", "external", "compact", "enum", "lzf"],
+)
+def test_hdf5_is_read_as_h5py_reads_it(opened, tmp_path, layout):
+    values = np.arange(-30, 30).reshape(20, 3)
+    (compact := h5py.h5p.create(h5py.h5p.DATASET_CREATE)).set_layout(h5py.h5d.COMPACT)
+    settings = {
+        "twelve bits": {"dtype": h5py.Datatype(_twelve_bits())},
+        "other bias": {"dtype": h5py.Datatype(_other_bias())},
+        "big-endian": {"dtype": ">f8"},
+        "external": {"external": [(tmp_path / "x.bin", 16, values.nbytes)]},
+        "compact": {"dcpl": compact},
+        "enum": {"dtype": h5py.enum_dtype({f"n{x}": x for x in values.flat}, "i2")},
+        "lzf": {"compression": "lzf", "shuffle": True, "fletcher32": True},
+    }.get(layout, {})
+    with h5py.File(tmp_path / "x.h5", "w", userblock_size=512 * (layout == "user block")) as file:
+        file.create_dataset("x", values.shape, **{"dtype": "i8", **settings})[:] = values
+    for options in ({}, {"feature_dims": 1}):
+        np.testing.assert_array_equal(opened(tmp_path / "x.h5", **options).rows.whole(), values)
 
 
 @pytest.mark.parametrize("name", ["cells.zarr", "cells.h5ad"])
@@ -210,6 +262,22 @@ def test_only_a_plain_view_of_zarr_is_unwrapped(opened, assert_rows, X, tmp_path
     assert isinstance(dataset.rows, DirectRows)
     assert dataset.row_chunks == view.chunks[0]
     assert_rows(opened(view[::-1]).rows, X[::-1])
+    stored = zarr.open_array(tmp_path / "x")
+    assert_rows(opened(da.from_array(stored, getitem=lambda x, at: -x[at])).rows, -X)
+    locked = opened(da.from_array(stored, lock=True)).rows
+    assert not isinstance(locked, DirectRows)
+    assert_rows(locked, X)
+
+
+def test_chunks_keep_values_that_their_arrays_dtype_cannot_hold(opened):
+    whole = da.arange(6, chunks=2).reshape(3, 2)
+    halves = whole.map_blocks(lambda x: x / 2, dtype=int)
+    masked = whole.map_blocks(lambda x: np.ma.masked_equal(x, 3), meta=np.empty((0, 0), int))
+    for lazy, expected in ((halves, [0, 1, 2]), (masked, [0, 2, 4])):
+        rows = opened(lazy).rows.whole()
+        np.testing.assert_array_equal(rows, np.ma.filled(lazy.compute().astype(float), np.nan))
+        assert rows[:, 0].tolist() == expected
+        np.testing.assert_array_equal(map_rows(lazy, np.array, (2,), float), rows)
 
 
 def test_map_rows_is_lazy_and_takes_any_chunking(X):

@@ -59,7 +59,35 @@ def test_no_data_values_and_scaling_are_decoded(opened, cube, tmp_path):
     for source in (packed, *tmp_path.iterdir()):
         rows = opened(source, feature_dims="band").rows.whole()
         np.testing.assert_array_equal(rows, np.where(ROWS == 7, np.nan, ROWS / 2))
-    assert "'scale_factor' were not applied" in opened(tmp_path / "c.zarr", feature_dims=0).notes[0]
+
+
+def test_bands_are_matched_by_name(opened, assert_rows, cube):
+    assert opened(cube, feature_dims="band").feature_names == list("rgb")
+    mixed = cube.sel(band=list("gbr")).transpose("y", "band", "x")
+    for source in (mixed, mixed.chunk(7)):
+        assert_rows(opened(source, list("rgb"), feature_dims="band").rows, ROWS)
+        assert_rows(opened(source, list("br"), feature_dims="band").rows, ROWS[:, [2, 0]])
+    assert_rows(opened(mixed.to_dataset("band"), list("rgb")).rows, ROWS)
+    assert_rows(opened(mixed.isel(y=0).T, list("rgb")).rows, ROWS[:30])
+    with pytest.raises(ValueError, match=r"lacks 'nir'.*'g', 'b', 'r'"):
+        opened(mixed, ["r", "g", "nir"], feature_dims="band")
+    with pytest.raises(ValueError, match="repeated"):
+        opened(cube.assign_coords(band=list("rgg")), list("gr"), feature_dims="band")
+
+
+def test_bands_go_by_position_if_either_side_has_no_names(opened, assert_rows, cube):
+    assert_rows(opened(cube.drop_vars("band"), list("bgr"), feature_dims="band").rows, ROWS)
+    assert_rows(opened(cube[::-1], feature_dims="band").rows, ROWS[:, ::-1])
+
+
+def test_several_dimensions_and_variables_are_matched(opened, assert_rows, cube):
+    both = xr.Dataset({"day": cube, "night": -cube}).drop_vars("x")
+    fitted = opened(both, feature_dims=["band", "x"])
+    assert fitted.feature_names[91] == "night: band=r, x=1"
+    other = both[["night", "day"]].isel(band=[2, 0, 1]).transpose("x", "y", "band")
+    other["height"] = "y", np.ones(20)
+    rows = opened(other, fitted.feature_names, feature_dims=["x", "band"]).rows
+    assert_rows(rows, fitted.rows.whole())
 
 
 @pytest.mark.parametrize("dims", [None, "time"])
