@@ -32,20 +32,26 @@ VARIABLE = "variable"
 @contextmanager
 def open_xarray(file: File, kind: str) -> Iterator[Any]:
     xr = require("xarray", "A cube with named dimensions")
+    classic = False
     try:
         if kind == "zarr":
-            from distcluster.readers.zarr_input import reading_metadata, store_of
+            from distcluster.readers.zarr_input import open_zarr, reading_metadata, store_of
 
+            if is_stored_array(open_zarr(file)):
+                raise ValueError(f"it is one array. Give axis numbers as {flag('feature_dims')}.")
             with reading_metadata(file.name):
                 cube = patiently(xr.open_zarr, store_of(file), consolidated=False, chunks=None)
         elif file.is_local:
-            cube = xr.open_dataset(file.path)
+            with file.open() as stream:  # NetCDF's library reads zeros past a classic file's end.
+                classic = stream.read(4) in (b"CDF\x01", b"CDF\x02")
+            cube = xr.open_dataset(file.path, engine="scipy" if classic else None)
             for variable in cube.data_vars.values():  # Not every engine says so.
                 variable.encoding["source"] = file.path
         else:
             raise ValueError("only Zarr cubes can be read by URL")
-    except (ValueError, KeyError, ImportError) as error:
-        raise ValueError(f"xarray cannot open {file.name}: {error}") from None
+    except (ValueError, LookupError, ImportError) as error:
+        doubt = ", which may be cut short" if classic else ""
+        raise ValueError(f"xarray cannot open {file.name}{doubt}: {error}") from None
     with cube:
         yield cube
 
@@ -68,7 +74,7 @@ def open_cube(
         options.allow("an array", "feature_dims", "fill_absent")
         lazy = isinstance(X, Rows) or is_stored_array(X) or is_a(X, "dask.array", "Array")
         arrays = [X if lazy else np.asanyarray(X)]
-        dims = range(len(arrays[0].shape))
+        dims = range(len(arrays[0].shape or ()))
         axes = _axes(options.feature_dims or (), dims)
         private = private or (isinstance(X, Rows) and X.in_memory)
     shape = arrays[0].shape

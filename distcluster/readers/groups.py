@@ -1,6 +1,6 @@
 """Picks a matrix out of a Zarr or HDF5 group: an array, or a CSR group as AnnData stores it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -29,7 +29,7 @@ def pick(group: Any, options: Options, name: str) -> tuple[Any, str]:
     key = options.key
     with _reading(group, name):
         node = group.get(key) if key else group
-        found = node is not None and (is_stored_array(node) or _is_sparse(node))
+        found = is_stored_array(node) or _is_sparse(node)
         shapes = {} if found else dict(_matrices(group, ""))
     key = key or "" if found else only_choice(shapes, key, name)
     with _reading(group, name):
@@ -48,8 +48,12 @@ def _reading(group: Any, name: str) -> AbstractContextManager[None]:
     return reading_metadata(name)
 
 
+def _is_group(node: Any) -> bool:
+    return is_a(node, "zarr", "Group") or is_a(node, "h5py", "Group")
+
+
 def _is_sparse(group: Any) -> bool:
-    return all(part in group for part in CSR_PARTS)
+    return _is_group(group) and all(part in group for part in CSR_PARTS)
 
 
 def _attribute(group: Any, *names: str) -> Any:
@@ -63,15 +67,19 @@ def _shape(group: Any) -> tuple[int, ...]:
 
 def _matrices(group: Any, prefix: str) -> Iterator[tuple[str, tuple[int, ...]]]:
     for name in group:
-        if (node := group.get(name)) is None:
-            continue
-        if is_stored_array(node):
+        if is_stored_array(node := group.get(name)):
             if node.ndim > 1 and node.dtype.kind in "biuf":
                 yield prefix + name, node.shape
         elif _is_sparse(node):
             yield prefix + name, _shape(node)
-        elif prefix.count("/") < DEEPEST:
+        elif _is_group(node) and prefix.count("/") < DEEPEST:
             yield from _matrices(node, f"{prefix}{name}/")
+
+
+def check_csr(shape: Sequence[int], parts: Sequence[Any], name: str) -> None:
+    data, indices, indptr = parts
+    if indptr.shape != (shape[0] + 1,) or data.shape != indices.shape:
+        raise ValueError(f"{name} is damaged: its arrays do not fit the shape {tuple(shape)}.")
 
 
 def _sparse_rows(group: Any, parts: list[Any], name: str, fill_absent: bool) -> CsrRows:
@@ -82,9 +90,7 @@ def _sparse_rows(group: Any, parts: list[Any], name: str, fill_absent: bool) -> 
             f"{name} is not marked as CSR, with the attributes encoding-type='csr_matrix' and "
             "shape. Save it again after tocsr()."
         )
-    damaged = f"{name} is damaged: its arrays do not fit the shape {shape}."
-    if parts[2].shape != (shape[0] + 1,) or parts[0].shape != parts[1].shape:
-        raise ValueError(damaged)
+    check_csr(shape, parts, name)
     data = Stored.of(parts[0], name, fill_absent)
     # Chunks of indices that are all 0 are common, and their loss shows in other ways.
     indices, indptr = (Stored.of(part, name, fill_absent=True).rows for part in parts[1:])
@@ -92,5 +98,5 @@ def _sparse_rows(group: Any, parts: list[Any], name: str, fill_absent: bool) -> 
     rows.notes = data.notes
     rows.doubtful = any(Stored.of(part, name, fill_absent=False).absence for part in parts[1:])
     if rows.doubtful and indptr.read(shape[0], shape[0] + 1)[0] != rows.nnz:
-        raise ValueError(damaged)
+        raise ValueError(f"{name} is damaged: the last chunk of its indptr is not stored.")
     return rows

@@ -26,7 +26,12 @@ def open_hdf5(file: File) -> Iterator[Any]:
             root = stack.enter_context(h5py.File(source, "r"))
         except OSError as error:
             raise OSError(f"{file.name} cannot be opened as HDF5: {error}") from None
-        yield root
+        try:
+            yield root
+        except RuntimeError as error:
+            if type(error) is not RuntimeError:  # That is all that h5py raises for a bad index.
+                raise
+            raise OSError(f"{file.name} is damaged: {error}") from error
 
 
 def hdf5_packing(dataset: Any, fill_absent: bool) -> Packing:

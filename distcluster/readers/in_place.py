@@ -180,7 +180,13 @@ def npy_header(stream: Any, name: str) -> tuple[tuple[int, ...], bool, np.dtype[
 def npy_rows(file: File) -> RawRows:
     with file.open() as stream:
         shape, fortran, dtype = npy_header(stream, file.name)
-        rows = RawRows(file, shape, dtype, stream.tell(), fortran)
-        if stream.seek(0, os.SEEK_END) < rows.offset + int(np.prod(shape)) * dtype.itemsize:
+        rows = RawRows(file, shape or (1,), dtype, stream.tell(), fortran)
+        end = rows.offset + int(np.prod(shape)) * dtype.itemsize
+        if (size := stream.seek(0, os.SEEK_END)) < end:
             raise OSError(f"{file.name} is cut short: it should hold an array of shape {shape}.")
+        if size > end and stream.seek(end) and stream.read(6) == np.lib.format.MAGIC_PREFIX:
+            raise ValueError(
+                f"{file.name} holds several arrays, one after another. Save each in a file of its "
+                "own, and give their folder."
+            )
     return rows

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.blocks import CsrRows, plain, plain_dtype
 from distcluster.readers.files import File
-from distcluster.readers.groups import CSR_PARTS, only_choice
+from distcluster.readers.groups import CSR_PARTS, check_csr, only_choice
 from distcluster.readers.in_place import npy_header
 from distcluster.readers.options import flag
 from distcluster.readers.spool import PIECE_BYTES, Spool, settle
@@ -19,10 +19,10 @@ from distcluster.storage.rows import MemoryRows, Rows
 def npz_rows(file: File, key: str | None, runtime: Runtime) -> Rows:
     with file.open() as stream, zipfile.ZipFile(stream) as archive:
         shapes = {}
-        for name in archive.namelist():
+        for name in filter(lambda x: x.endswith(".npy"), archive.namelist()):
             with archive.open(name) as member:
                 shapes[name.removesuffix(".npy")] = npy_header(member, f"{file.name}: {name}")[0]
-        if not {"format", "shape", "data"} <= set(shapes):
+        if not {"format", "shape", "data"} <= set(shapes) or len(shapes) == 3:  # No indices.
             choices = {name: shape for name, shape in shapes.items() if len(shape) > 1}
             key = key if key in shapes else only_choice(choices, key, file.name)
             return settle(_unpack(archive, str(key), file.name, runtime), runtime)
@@ -31,6 +31,7 @@ def npz_rows(file: File, key: str | None, runtime: Runtime) -> Rows:
         shape, kind = (_whole(archive, name).tolist() for name in ("shape", "format"))
         if kind in ("csr", b"csr") and len(shape) == 2:
             data, indices, indptr = (_unpack(archive, x, file.name, runtime) for x in CSR_PARTS)
+            check_csr(shape, [data, indices, indptr], file.name)
             return CsrRows(data, indices, indptr, shape[1])
         needed = 3 * sum(member.file_size for member in archive.infolist()) + 8 * shape[0]
         runtime.budget.require(needed, f"{file.name}, which is not CSR,", "Save it after tocsr()")

@@ -44,8 +44,9 @@ def unchanged(
     finally:
         if stamps(filesystem, paths) != list(expected):
             raise OSError(
-                f"{name} has changed or was removed since it was opened. It is read in place, so "
-                "it must stay as it is until the fit has ended and lazy results are computed."
+                f"{name} has changed or was removed since it was opened, or this machine has other "
+                "data at that path. It is read in place, so it must stay as it is until the fit "
+                "has ended and lazy results are computed."
             ) from None
 
 

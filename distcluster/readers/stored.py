@@ -9,6 +9,7 @@ from distcluster.arrays import is_a
 from distcluster.engine.views import dask_blocks
 from distcluster.readers.blocks import chunk_sizes
 from distcluster.readers.in_place import ChunkedRows, RawRows
+from distcluster.readers.options import flag
 from distcluster.readers.packing import Packing
 
 
@@ -23,6 +24,8 @@ class Stored:
     packing: Packing
     absence: list[str]
     """A note on the absent chunks, if there are any."""
+    notes: list[str]
+    """That note, and any on the values that stand for no data."""
     private: bool
     """Whether a copy should be made by this process, and not by workers."""
 
@@ -30,6 +33,7 @@ class Stored:
     def of(cls, array: Any, name: str, fill_absent: bool, scaled: bool = True) -> Stored:
         """Unless `scaled`, the attributes only say which values are missing."""
         rows: RawRows | ChunkedRows
+        advice = []
         if is_zarr := is_a(array, "zarr", "Array"):
             from distcluster.readers.zarr_input import zarr_array_rows, zarr_packing
 
@@ -40,12 +44,11 @@ class Stored:
 
             rows, absence = hdf5_rows(array, name, fill_absent)
             packing = hdf5_packing(array, fill_absent)
+            if packing != hdf5_packing(array, fill_absent=True):
+                advice = [f"If {array.fillvalue} is not missing, use {flag('fill_absent', True)}."]
         packing = packing if scaled else Packing(packing.no_data)
-        return cls(rows, packing, absence, rows.in_memory or not is_zarr)
-
-    @property
-    def notes(self) -> list[str]:
-        return self.absence + self.packing.notes
+        notes = absence + packing.notes + advice
+        return cls(rows, packing, absence, notes, rows.in_memory or not is_zarr)
 
     def as_dask(self, chunks: tuple[int, ...]) -> Any:
         """The unpacked values in the array's own chunks, or in these if it has none."""

@@ -16,6 +16,7 @@ import zarr
 from zarr.abc.codec import ArrayArrayCodec
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.codecs import ShardingCodec
+from zarr.core.chunk_grids import ChunkGrid
 from zarr.core.common import concurrent_map
 from zarr.core.sync import sync
 from zarr.dtype import parse_dtype
@@ -109,18 +110,12 @@ class ChunkFiles:
     def _absent_in_shards(self, sharding: Any) -> Any:
         array, inner = self.array, sharding.chunk_shape
         absent = np.ones(tuple(map(len, array.read_chunk_sizes)), bool)
-        grid = array.metadata.chunk_grid
-        shapes = getattr(grid, "chunk_shapes", None) or grid.chunk_shape
-        counts = [  # How many chunks each shard has along each axis, also beyond the array's end.
-            np.resize(np.array(sizes) // step, length)
-            for sizes, step, length in zip(shapes, inner, self.stamps.shape, strict=True)
-        ]
-        ends = [np.cumsum(x) for x in counts]
+        grid: Any = ChunkGrid.from_metadata(array.metadata)
         checksums = 4 * (len(sharding.index_codecs) - 1)
         at_start = sharding.index_location == "start"
 
         async def mark(*place: int) -> None:
-            shape = [int(x[i]) for x, i in zip(counts, place, strict=True)]
+            shape = (np.array(grid[place].codec_shape) // inner).tolist()  # Also past the edge.
             size = 16 * math.prod(shape) + checksums
             part = RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
             file = array.store_path / array.metadata.encode_chunk_key(place)
@@ -129,8 +124,8 @@ class ChunkFiles:
                 raise EOFError(f"the shard {file.path} has no index")
             raw = raw[:size] if at_start else raw[-size:]  # A server may send the whole file.
             offsets = np.frombuffer(raw, np.int64, 2 * math.prod(shape))[::2].reshape(shape)
-            bounds = zip(ends, place, shape, strict=True)
-            target = absent[tuple(slice(x[i] - count, x[i]) for x, i, count in bounds)]
+            bounds = zip(grid[place].slices, inner, shape, strict=True)
+            target = absent[tuple(slice(x.start // n, x.start // n + m) for x, n, m in bounds)]
             target[...] = offsets[tuple(map(slice, target.shape))] == -1
 
         places = list(map(tuple, np.argwhere(self.stamps != ABSENT).tolist()))

@@ -1,4 +1,5 @@
 import pickle
+import zipfile
 
 import dask.array as da
 import fsspec
@@ -148,6 +149,23 @@ def test_bad_npy_files_are_refused_at_once(opened, X, tmp_path):
     np.save(path, np.array([[{}]]))
     with pytest.raises(ValueError, match="not real numbers"):
         opened(path)
+    np.save(path, 1.0)
+    with pytest.raises(ValueError, match="rows and columns are needed"):
+        opened(path)
+    with path.open("wb") as file:
+        np.save(file, X), np.save(file, X)
+    with pytest.raises(ValueError, match="several arrays"):
+        opened(path)
+
+
+def test_what_is_no_array_in_a_file_is_passed_over(opened, assert_rows, X, tmp_path):
+    np.savez(tmp_path / "x.npz", data=X, shape=X.shape, format="mine")
+    with zipfile.ZipFile(tmp_path / "x.npz", "a") as archive:
+        archive.writestr("README", "Rows.")
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        file.update(x=X, kind=X.dtype, null=h5py.Empty("f"), link=h5py.SoftLink("/nowhere"))
+    for path in tmp_path.iterdir():
+        assert_rows(opened(path).rows, X)
 
 
 @pytest.mark.parametrize("layout", [{}, {"chunks": (700, 5)}, {"compression": "gzip"}], ids=str)
@@ -224,9 +242,10 @@ def test_large_npz_goes_to_the_store(tight, assert_rows, X, tmp_path, small_bloc
         assert_rows(rows, expected)
 
 
-def test_indices_out_of_range_are_refused(opened, tmp_path):
-    parts = {"data": [1.0], "indices": [7], "indptr": [0, 1], "shape": [1, 2], "format": "csr"}
-    np.savez(tmp_path / "x.npz", **parts)
+@pytest.mark.parametrize("fault", [{"indices": [7]}, {"shape": [5, 2]}])
+def test_sparse_arrays_that_do_not_fit_together_are_refused(opened, tmp_path, fault):
+    parts = {"data": [1.0], "indices": [0], "indptr": [0, 1], "shape": [1, 2], "format": "csr"}
+    np.savez(tmp_path / "x.npz", **parts | fault)
     with pytest.raises(ValueError, match="damaged"):
         opened(tmp_path / "x.npz")
 

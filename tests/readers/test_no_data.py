@@ -146,6 +146,20 @@ def test_absent_chunks_are_found_in_nested_shards(values):
     np.testing.assert_array_equal(values(unfinished_zarr({}, **nested)), GAPPED)
 
 
+def test_absent_chunks_are_found_in_shards_of_unequal_sizes(opened):
+    with zarr.config.set({"array.rectilinear_chunks": True}):
+        dataset = opened(unfinished_zarr({}, shards=[[10, 30], [3]]))
+    assert "1 of its 4 chunks ([20:30, 0:3])" in dataset.notes[0]
+    np.testing.assert_array_equal(dataset.rows.whole(), GAPPED)
+
+
+def test_a_netcdf_file_that_is_cut_short_is_refused(values, tmp_path):
+    xr.DataArray(ZEROED).to_netcdf(path := tmp_path / "x.nc", format="NETCDF3_CLASSIC")
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(ValueError, match="cut short"):
+        values(path, feature_dims=1)
+
+
 def test_stored_zeros_are_data(opened):
     stored = zarr.create_array({}, data=ZEROED, chunks=(10, 3), config={"write_empty_chunks": True})
     assert opened(stored).notes == []
