@@ -25,8 +25,9 @@ DRAFT = r"\.distcluster\.[0-9a-f]{32}"
 """The name of a file while it is being written."""
 _SCRATCH_FILE = re.compile(
     rf"client|worker|([0-9a-f]{{32}}/)?({DRAFT}|(\d+\.\w+/)?({DRAFT}|zarr\.json|c(\.\d+)+)"
-    r"|\d+(\.\d+)?(\.(data|indices|indptr|parquet))?)"
+    r"|\d+(\.\d+)*(\.(data|indices|indptr|parquet))?)"
 )
+"""The files of a disposable folder. `write` allows no others, and `discard` leaves others."""
 _OWNERS: weakref.WeakValueDictionary[str, _Owner] = weakref.WeakValueDictionary()
 _SECRET = re.compile(r"://[^/]*:[^/]*@|\?[^/]*=")
 

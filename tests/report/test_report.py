@@ -112,6 +112,7 @@ def test_of_many_clusters_a_selection_is_described():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore:.*too few rows for a full covariance")
 @pytest.mark.parametrize(
     "X",
     [np.ones((30, 3)), np.arange(9.0)[:, None], np.eye(2, 50), 1e12 + np.eye(4), 1e-20 * np.eye(2)],
