@@ -87,9 +87,10 @@ def computed_rows(X: Any, runtime: Runtime) -> tuple[Rows, tuple[int, ...]]:
 def _write_tile(store: Store, dtype: np.dtype[Any], chunk: Any, block_id: Any = None) -> Array:
     """Write a chunk, and return a 1 x 1 array that holds a function from the store to its rows."""
     block, files = _plain_chunk(chunk, dtype), {}
-    parts = [block] if isinstance(block, np.ndarray) else [block.data, block.indices, block.indptr]
-    for number, values in enumerate(map(np.ascontiguousarray, parts)):
-        name = ".".join(map(str, (*block_id, number)))
+    sparse = not isinstance(block, np.ndarray)
+    for part in ("data", "indices", "indptr") if sparse else (None,):
+        name = ".".join(map(str, (*block_id, part) if part else block_id))
+        values = np.ascontiguousarray(getattr(block, part) if part else block)
         store.write(name, [values.reshape(-1).view(np.uint8).data])
         files[name] = values.shape, values.dtype
     return np.array([[partial(_tile, files, block.shape[1])]], object)
