@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 import zarr
 
 from distcluster.engine.runtime import Runtime
@@ -36,6 +37,7 @@ WRITERS = {
     "X.h5": write_hdf5,
     "X.zarr": lambda path: zarr.create_array(path, data=X, chunks=(150, 3)),
     "unnamed": lambda path: zarr.create_array(path, data=X, chunks=(150, 3)),
+    "cube.zarr": lambda path: xr.Dataset({"X": (("i", "band"), X)}).to_zarr(path, zarr_format=2),
 }
 
 
