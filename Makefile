@@ -27,10 +27,8 @@ benchmark: venv
 
 venv: $(VENV)/installed
 
-# aiobotocore takes few releases of botocore. Unless pip settles it first, pip takes the latest
-# botocore for moto, and then tries old releases of everything else until one fails to build.
 $(VENV)/installed: $(VENV)/pyvenv.cfg pyproject.toml
-	$(BIN)/python -m pip install --quiet aiobotocore --editable ".[dev,slurm]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,slurm]"
 	touch $@
 
 # Only a folder that is a virtual environment is ever cleared.

@@ -82,7 +82,7 @@ def test_a_second_run_is_refused_while_the_first_lives(site):
 
 
 def test_a_run_that_died_on_another_host_is_cleared_away(site):
-    source, work_dir, name = upload(site, "kmeans"), new_folder(), "distcluster-elsewhere-1-0"
+    source, work_dir, name = upload(site, "kmeans"), new_folder(), f"distcluster-{0:016}-1-{0:012}"
     site.s3.pipe({f"{work_dir}/claims/{name}": b"dead", f"{work_dir}/scratch/{name}/0": b"left"})
     labels = Fit(source, "kmeans", work_dir, SHORT_LEASE).finish()
     np.testing.assert_array_equal(labels, on_threads("kmeans"))
