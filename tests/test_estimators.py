@@ -139,7 +139,9 @@ def test_missing_values_are_counted_and_located(model, X):
     model.fit(table)
     table.loc[[7, 500], "c"] = np.nan, np.inf
     for method in (model.fit, getattr(model, "predict", None) or model.transform):
-        with pytest.raises(ValueError, match=r"2 missing .* row 8, column 'c'; The table, row 501.*'skip'"):
+        with pytest.raises(
+            ValueError, match=r"2 missing .* row 8, column 'c'; The table, row 501.*'skip'"
+        ):
             method(table)
 
 
