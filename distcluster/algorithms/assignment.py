@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from scipy.linalg import block_diag
 
-from distcluster.algorithms.coreset import coreset
+from distcluster.algorithms.coreset import coreset, search_work
 from distcluster.algorithms.em import Data
 from distcluster.algorithms.embedder import Embedded
 from distcluster.algorithms.kmeans import kmeans, sample_size, seeds
@@ -35,13 +35,13 @@ class Assignment:
 def assign(
     runtime: Runtime, embedded: Embedded, k: int, gmm: bool, restarts: int, seed: int
 ) -> Assignment:
-    data, promoted = embedded.sample, embedded.promoted
-    runtime = runtime.on_client() if data.rows.in_memory else runtime
+    given, promoted = embedded.sample, embedded.promoted
 
-    def build(_: Stage) -> Assignment:
+    def solve(runtime: Runtime) -> Assignment:
+        data = Data(runtime.cached(given.rows), given.weights)
         # A row of zeros has no place in the embedding, and must not draw a centre to itself.
         placed = data.rows.map(_if_placed, *filter(None, [data.weights]), tail=(), dtype=np.float64)
-        weighted = Data(data.rows, runtime.materialize(placed))
+        weighted = Data(data.rows, runtime.cached(runtime.materialize(placed)))
         if not (seen := survey(runtime, *weighted)).columns.weight:
             return Assignment({"centers": np.zeros((1, data.rows.width))})
         core = weighted
@@ -52,8 +52,7 @@ def assign(
         sample = coreset(runtime, core, total, size, k, seed)
         work = k * data.rows.width * sample.rows.shape[0]
         tries = min(restarts, max(FEWEST_RESTARTS, RESTART_WORK // work))
-        local = runtime.on_client()
-        points = seeds(local, sample, total, k - promoted, tries, False, seed, AGREEING)[0]
+        points = seeds(runtime, sample, total, k - promoted, tries, False, seed, AGREEING)[0]
         if promoted:
             points = block_diag(points[:, :-promoted], np.eye(promoted))
         found = kmeans(runtime, weighted, [Lloyd(Centers(points), least_gain=LEAST_GAIN)], MAX_ITER)
@@ -64,6 +63,9 @@ def assign(
         (start,) = from_centers(runtime, weighted, family, seen, [found.centers])
         fitted = mixture(runtime, weighted, [EM(start, family, 1e-3)], MAX_ITER)
         return Assignment({x: getattr(fitted, x) for x in ("weights", "means", "covariances")})
+
+    def build(_: Stage) -> Assignment:
+        return runtime.loop("clusters", solve, search_work(given.rows, k))
 
     return runtime.stage("clusters", (k, gmm, restarts, seed), Assignment, build)
 

@@ -2,19 +2,22 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distcluster.algorithms.coreset import draw_distinct, weights_of
+from distcluster.algorithms.coreset import for_many_passes
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.embedding import CLEAR_GAP, gap_after
 from distcluster.algorithms.kmeans import sample_for
 from distcluster.algorithms.mixture import EM, Family, from_centers, in_units, views
 from distcluster.algorithms.search import ladder
+from distcluster.algorithms.seeding import Drawn, draw
 from distcluster.algorithms.survey import Survey
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
+from distcluster.kernels.centers import Centers
 from distcluster.kernels.frame import squared_distances
 from distcluster.storage.stage import Stage
 
@@ -74,20 +77,28 @@ def by_silhouette(
     """The k-means solution whose sampled rows lie best inside their clusters (Rousseeuw, 1987)."""
 
     def build(_: Stage) -> Chosen:
-        sample, rng = sample_for(runtime, data, total, most, seed), np.random.default_rng(seed)
-        X, weights = sample.rows.whole(), weights_of(sample)
-        others = rng.permutation(draw_distinct(weights, max(2 * SILHOUETTE_ROWS, 20 * most), rng))
-        # Rows that were drawn by weight count alike; if all were taken, each keeps its weight.
-        weights = weights[others] if len(others) == len(weights) else np.ones(len(others))
-        distances = np.sqrt(squared_distances(X[others[:SILHOUETTE_ROWS]], X[others]))
+        sample = sample_for(runtime, data, total, most, seed)
         solutions = ladder(runtime, sample, most, 2, spherical, seed)
-        scores = np.array([silhouette(distances, x.labels[others], weights) for x in solutions])
+
+        def scored(runtime: Runtime) -> Array:
+            drawn = draw(runtime, sample, max(2 * SILHOUETTE_ROWS, 20 * most), [seed, 5])
+            return _silhouettes(drawn, len(drawn.keys) == sample.rows.shape[0], solutions, seed)
+
+        scores = runtime.loop("silhouettes", scored)
         best, candidates = scores.argmax(), np.arange(2, most + 1)
         clear = bool(scores[best] >= CLEAR_SILHOUETTE)
         choice = Choice("silhouette", candidates, scores, True, int(candidates[best]), clear)
-        return Chosen(vars(choice), {"centers": solutions[best].points})
+        return Chosen(vars(choice), {"centers": solutions[best]})
 
     return runtime.stage("choosing k", (most, spherical, seed), Chosen, build)
+
+
+def _silhouettes(drawn: Drawn, whole: bool, solutions: list[Array], seed: int) -> Array:
+    order = np.random.default_rng(seed).permutation(len(drawn.keys))
+    # Rows that were drawn by weight count alike; if all were taken, each keeps its weight.
+    X, weights = drawn.rows[order], drawn.weights[order] if whole else np.ones(len(order))
+    distances = np.sqrt(squared_distances(X[:SILHOUETTE_ROWS], X))
+    return np.array([silhouette(distances, Centers(x).nearest(X)[0], weights) for x in solutions])
 
 
 def silhouette(distances: Array, labels: Array, weights: Array) -> float:
@@ -115,27 +126,36 @@ def by_bic(
 
     def build(_: Stage) -> Chosen:
         sample = sample_for(runtime, data, seen.columns.weight, most, seed)
-        local = runtime.on_client()
-        n, starts = sample.rows.shape[0], []
-        for units in views(family, seen):
-            solutions = ladder(runtime, in_units(sample, units), most, 1, False, seed)
-            starts += from_centers(
-                local, sample, family, seen, [x.points for x in solutions], units
-            )
-        models = [EM(start, family, 1e-3) for start in starts]
+        n, work = sample.rows.shape[0], family.work(sample.rows, most)
+
+        def advanced(steps: int, runtime: Runtime, model: EM) -> tuple[EM, float]:
+            (run,) = iterate(runtime, for_many_passes(runtime, sample, most), [model], steps)
+            return run.model, run.history[-1]
+
+        def begun(runtime: Runtime, start: tuple[Array, Array | None]) -> tuple[EM, float]:
+            (gaussians,) = from_centers(runtime, sample, family, seen, [start[0]], start[1])
+            return advanced(1, runtime, EM(gaussians, family, 1e-3))
+
+        starts = [
+            (points, units)
+            for units in views(family, seen)
+            for points in ladder(runtime, in_units(sample, units), most, 1, False, seed)
+        ]
+        room = 12 * 8 * math.prod(family.shape(most))
+        found = runtime.loops("candidates", begun, starts, work, room)
         penalties = np.array([family.parameters(k + 1) for k in range(most)])
-        likelihoods, waiting = np.empty(len(models)), set(range(len(models)))
-        chosen, steps = sorted(waiting), 1
-        while chosen:
-            runs = iterate(local, sample, [models[i] for i in chosen], steps)
-            for i, run in zip(chosen, runs, strict=True):
-                models[i], likelihoods[i] = run.model, run.history[-1]
-            waiting -= set(chosen if steps > 1 else ())
-            by_start = likelihoods.reshape(-1, most)
+        waiting = set(range(len(found)))
+        while True:
+            by_start = np.reshape([likelihood for _, likelihood in found], (-1, most))
             scores = penalties * math.log(n) - 2 * n * by_start.max(axis=0)
             best = int(scores.argmin())
-            chosen, steps = [i for i in sorted(waiting) if abs(i % most - best) <= 1], EM_STEPS
-        model = models[best + most * int(by_start[:, best].argmax())]
+            if not (chosen := [i for i in sorted(waiting) if abs(i % most - best) <= 1]):
+                break
+            models, waiting = [found[i][0] for i in chosen], waiting - set(chosen)
+            further = runtime.loops("candidates", partial(advanced, EM_STEPS), models, work, room)
+            for i, result in zip(chosen, further, strict=True):
+                found[i] = result
+        model = found[best + most * int(by_start[:, best].argmax())][0]
         margin = np.delete(scores, best).min(initial=np.inf) - scores[best]
         clear = bool(margin >= CLEAR_BIC and best + 1 < most)
         choice = Choice("BIC", np.arange(1, most + 1), scores, False, best + 1, clear)

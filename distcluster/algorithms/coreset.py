@@ -10,23 +10,33 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 
 from distcluster.algorithms.em import Data
+from distcluster.algorithms.seeding import plus_plus
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
+from distcluster.engine.shipping import Keeper
 from distcluster.kernels.centers import Centers
-from distcluster.kernels.frame import dense
-from distcluster.storage.rows import BLOCK_VALUES, Grid, MemoryRows, Rows, Span, ThinnedRows, stack
+from distcluster.storage.rows import BLOCK_VALUES, Grid, Rows, Span, ThinnedRows, regridded
 
-MAX_VALUES = 2**25
-FIRST_ROUND_BLOCKS = 64
-Drawn = list[tuple[Block, Array]]
+MAX_VALUES = 2**25  # A sample that one worker can still hold: 128 MB in float32.
+FIRST_ROUND_BLOCKS = 64  # Enough places in a sorted input to see each of its large clusters.
+FIRST_ROUND_CENTERS = 32  # Two panels of the search tell far rows from ordinary ones.
+BLOCK_WORK = 2**24  # Multiply-adds that take about as long as starting a task.
+OVERHEAD = 16  # The work on each row besides its products, as so many more columns and centres.
 
 
 def affordable(rows: Rows, wanted: int, least: int) -> int:
-    """Cut a sample's size to what a client can hold, going by the data's shape alone."""
+    """Cut a sample's size to what a worker can hold, going by the data's shape alone."""
     width = BLOCK_VALUES // rows.grid.step if rows.sparse else rows.width
     return max(least, min(wanted, MAX_VALUES // max(width, 1)))
+
+
+def search_work(rows: Rows, k: int) -> int:
+    """The multiply-adds of finding each row's nearest of `k` centres."""
+    width = min(rows.width, BLOCK_VALUES // rows.grid.step) if rows.sparse else rows.width
+    return rows.shape[0] * (OVERHEAD + width) * (OVERHEAD + k)
 
 
 def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> Data:
@@ -36,100 +46,72 @@ def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> 
 
 def coreset(runtime: Runtime, data: Data, total: float, size: int, k: int, seed: int) -> Data:
     """Draw about `size` rows for finding `k` centres, or take all if there are few more."""
-    n = data.rows.shape[0]
+    n, k = data.rows.shape[0], min(k, FIRST_ROUND_CENTERS)
     if n <= 1.5 * size:
         return _draw(runtime, data, _everything, (seed, 0))
-    first = _first_round(runtime, data, total, max(size // 4, 2 * k), seed)
-    # Distances to at most one panel or two tell far rows from ordinary ones at little cost.
-    points, distances = grow(runtime.on_client(), first, min(k, 32), np.random.default_rng(seed))
-    cost = max(float(weights_of(first) @ distances), np.finfo(float).tiny * size)
+    first, scale = _first_round(runtime, data, total, max(size // 4, 2 * k), seed)
+    points, cost = runtime.loop(
+        "first centres",
+        lambda runtime: plus_plus(runtime, for_many_passes(runtime, first, k), k, [seed, 4]),
+        search_work(first.rows, k),
+    )
+    cost = max(scale * cost, np.finfo(float).tiny * size)
     chance = partial(_by_distance, Centers(points), 0.75 * size / total, size / 4 / cost, size / n)
     return _draw(runtime, data, chance, (seed, 1))
 
 
-def grow(runtime: Runtime, data: Data, k: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Seed `k` centres by k-means++ on rows in memory, drawing more at once as their number grows.
+def for_many_passes(runtime: Runtime, sample: Data, k: int) -> Data:
+    """A sample in blocks that are each worth a task against `k` centres, and kept in memory."""
+    rows, n = sample.rows, sample.rows.shape[0]
+    # Each block's sums are as large as the centres, so only a long pass gets more than eight.
+    work = search_work(rows, k)
+    count = min(8 if work < 2**10 * BLOCK_WORK else 16, -(-work // BLOCK_WORK))
+    grid = rows.grid if rows.sparse else Grid(n, -(-n // count))
+    return Data(*(x and runtime.cached(regridded(x, grid), share=1) for x in sample))  # type: ignore[arg-type]
 
-    Also returns each row's squared distance to the nearest of them.
+
+def _first_round(
+    runtime: Runtime, data: Data, total: float, size: int, seed: int
+) -> tuple[Data, float]:
+    """It only has to show what ordinary rows are like, so a long input need not be read whole.
+
+    Also returns how many times its weight all rows have.
     """
-    X, weights = data.rows.whole(), weights_of(data)
-    points: list[Array] = []
-    distances, count = np.full(len(weights), np.inf), 0
-    while count < k:
-        scores = weights * distances if count and weights @ distances else weights
-        batch = min(k - count, max(1, count // 2))
-        points.append(dense(X[draw_distinct(scores, batch, rng)]).astype(np.float64))
-        np.minimum(distances, nearest(runtime, data.rows, Centers(points[-1]))[1], out=distances)
-        count += len(points[-1])
-    return np.concatenate(points), distances
-
-
-def draw_distinct(scores: Array, count: int, rng: np.random.Generator) -> Array:
-    """Draw up to `count` places without replacement, each in proportion to its score."""
-    keys, count = scores / rng.standard_exponential(len(scores)), min(count, len(scores))
-    return np.sort(np.argpartition(keys, -count)[-count:])
-
-
-def random_rows(data: Data, k: int, rng: np.random.Generator) -> Array:
-    """`k` rows from memory, by their weights, and distinct if there are enough."""
-    chosen = np.resize(draw_distinct(weights_of(data), k, rng), k)
-    return dense(data.rows.whole()[chosen]).astype(np.float64)
-
-
-def nearest(runtime: Runtime, rows: Rows, centers: Centers) -> tuple[Array, Array]:
-    """Labels and squared distances for rows in memory."""
-    n = rows.shape[0]
-    labels, distances = (MemoryRows(np.empty(n, kind), rows.grid) for kind in (np.int32, float))
-    runtime.run("seed", centers.nearest, rows, into=[labels, distances])
-    return labels.values, distances.values
-
-
-def weights_of(data: Data) -> Array:
-    return data.weights.whole() if data.weights else np.ones(data.rows.shape[0])
-
-
-def in_memory(X: Block, weights: Array, k: int) -> Data:
-    """Rows for many short passes, in blocks that are each worth a task."""
-    n, rows = X.shape[0], MemoryRows(X)
-    worthwhile = 2**24 // ((16 + rows.width) * (16 + k)) + 1
-    if rows.sparse:  # Each block's sums are dense, and must not cost more than its entries.
-        worthwhile = 8 * rows.width * n // max(X.nnz, 1) + 1
-    grid = Grid(n, -(-n // min(8, -(-n // worthwhile))))
-    return Data(MemoryRows(X, grid), MemoryRows(weights, grid))
-
-
-def _first_round(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> Data:
-    """It only has to show what ordinary rows are like, so a long input need not be read whole."""
     stride = min(len(data.rows.grid) // FIRST_ROUND_BLOCKS, data.rows.shape[0] // (4 * size))
     if stride < 2 or data.weights:  # All the weight might be in the blocks that are left out.
-        return sample(runtime, data, total, size, seed)
+        return sample(runtime, data, total, size, seed), 1.0
     some = ThinnedRows(data.rows, stride)
-    drawn = sample(runtime, Data(some), some.shape[0], size, seed)
-    return in_memory(drawn.rows.whole(), weights_of(drawn) * total / some.shape[0], 16)
+    return sample(runtime, Data(some), some.shape[0], size, seed), total / some.shape[0]
 
 
 def _draw(
     runtime: Runtime, data: Data, chance: Callable[[Block, Array], Array], stream: tuple[int, int]
 ) -> Data:
-    kernel = partial(_draw_block, chance, stream)
+    kernel = partial(_draw_block, runtime.keeper(len(data.rows.grid)), chance, stream)
     drawn = runtime.run("sample", kernel, data.rows.grid, *data.inputs, merge=operator.add)
-    X, weights = map(stack, zip(*drawn, strict=True))
-    return in_memory(X, weights, 16)
+    rows, weights, entries = zip(*drawn, strict=True)
+    n = sum(piece.shape[0] for piece in rows)
+    grid = Grid.of(n, data.rows.width)
+    if data.rows.sparse:  # Each block's sums are dense, and must not cost more than its entries.
+        grid = Grid(n, -(-n // min(8, -(-sum(entries) // (8 * data.rows.width)) or 1)))
+    return Data(runtime.joined(rows, grid), runtime.joined(weights, grid))
 
 
 def _draw_block(
+    keep: Keeper,
     chance: Callable[[Block, Array], Array],
     stream: tuple[int, int],
     span: Span,
     block: Block,
     weights: Array | None = None,
-) -> Drawn:
+) -> list[tuple[Rows, Rows, int]]:
     weights = np.ones(block.shape[0]) if weights is None else weights
     chances = chance(block, weights)
     chosen = np.flatnonzero(
         np.random.default_rng([*stream, span.number]).random(len(weights)) < chances
     )
-    return [(block[chosen], weights[chosen] / np.minimum(chances[chosen], 1.0))]
+    rows, weights = block[chosen], weights[chosen] / np.minimum(chances[chosen], 1.0)
+    return [(keep(rows), keep(weights), rows.nnz if sp.issparse(rows) else 0)]
 
 
 def _everything(block: Block, weights: Array) -> Array:

@@ -10,7 +10,7 @@ from distcluster.algorithms.tiles import StoredTiles, Tiles, packed_grid, pair_a
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.products import Products
-from distcluster.storage.rows import Grid, Rows, Span
+from distcluster.storage.rows import Grid, Rows, Span, constant
 
 MAX_PANEL_TILES = 8
 
@@ -68,19 +68,15 @@ def build_affinity(runtime: Runtime, source: Tiles, store: bool) -> DenseAffinit
         packed = runtime.stored(packed_grid(source.grid), (t,), np.float32, "packed")
         source = StoredTiles(source.grid, packed, source)
         packed.publish()
-    ones = _Ones(Grid(n, n))
+    ones = constant(1, Grid(n, n), np.float32).map(_as_column, tail=(1,))
     grid, add_up = product(runtime, "tiles", source, ones, keep=True)
     degrees = runtime.allocate(grid, (1,), np.float64, "degrees")
     runtime.run("degrees", add_up, grid, into=[degrees])
     return DenseAffinity(packed, degrees)
 
 
-class _Ones(Rows):
-    def __init__(self, grid: Grid) -> None:
-        self.grid, self.shape, self.dtype = grid, (grid.n, 1), np.dtype(np.float32)
-
-    def read(self, start: int, stop: int) -> Array:
-        return np.ones((stop - start, 1), self.dtype)
+def _as_column(values: Array) -> Array:
+    return values[:, None]
 
 
 def inverse_root(degrees: Array) -> Array:

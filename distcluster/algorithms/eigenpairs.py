@@ -9,18 +9,20 @@ import numpy as np
 from distcluster.algorithms import tall
 from distcluster.algorithms.dense import inverse_root
 from distcluster.algorithms.eigen import Goal, Spectrum, solve, solve_directly
-from distcluster.algorithms.graph import Graph, SparseOperator, normalized, runtime_for
+from distcluster.algorithms.graph import Graph, SparseOperator, normalized, product_work
 from distcluster.algorithms.multigrid import MultigridOperator
 from distcluster.algorithms.operator import Negated, Operator
 from distcluster.algorithms.power import MAX_POWER, power_bound, power_method
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
+from distcluster.storage.rows import Rows
 from distcluster.storage.stage import Stage
 
 # With 1 - λ under this over the block's width, filters need too many products. A wider block can
 # afford more of them, since the dense algebra of each step grows as the square of the width.
 CROWDED = 0.15
-DIRECT_ROWS = 256
+DIRECT_ROWS = 256  # Up to here `eigh` takes less time than a few steps.
+TILE_WORK = 64  # Reading or computing an entry costs about as much as so many columns.
 
 Accelerated = Callable[[Goal, Stage | None], Spectrum]
 
@@ -40,20 +42,31 @@ class Solver:
         # Extra columns cost little beside reading the matrix, and they save passes.
         width = _whole_vectors(max(2 * self.goal.k + 12, self.goal.rough + 2))
 
-        def accelerated(goal: Goal, stage: Stage | None) -> Spectrum:
-            return self._from_random(runtime, operator, goal, width, stage)
+        def solve_on(runtime: Runtime) -> Spectrum:
+            def accelerated(goal: Goal, stage: Stage | None) -> Spectrum:
+                return self._from_random(runtime, operator, goal, width, stage)
 
-        return self._staged(runtime, None, lambda: operator, accelerated)
+            return self._solve(runtime, lambda: operator, accelerated)
 
-    def sparse(self, runtime: Runtime, graph: Graph, degrees: Array, thin: bool) -> Spectrum:
-        """Solve for `D^-½ W D^-½` with the given degrees. A `thin` graph may well be crowded.
+        return self._staged(runtime, None, solve_on, operator.grid.n**2 * (width + TILE_WORK))
+
+    def sparse(
+        self, runtime: Runtime, graph: Graph, degrees: Rows, thin: bool, facts: object
+    ) -> Spectrum:
+        """Solve for `D^-½ W D^-½` with the degrees that follow from these `facts`."""
+        width = _whole_vectors(self.goal.rough + 2)
+        solve_on = partial(self._solve_sparse, graph, degrees, thin, width)
+        return self._staged(runtime, (facts, thin), solve_on, product_work(graph.entries, width))
+
+    def _solve_sparse(
+        self, graph: Graph, degrees: Rows, thin: bool, width: int, runtime: Runtime
+    ) -> Spectrum:
+        """A `thin` graph may well be crowded.
 
         Polynomial filters in float32 go first. If the spectrum shows crowded, multigrid takes over
         in float64, and if the gap is too fine for float32, the filters go on in float64.
         """
-        runtime, scales = runtime_for(runtime, graph.entries), inverse_root(degrees)
-        n, width = len(degrees), _whole_vectors(self.goal.rough + 2)
-        crowded = CROWDED / width
+        n, scales, crowded = degrees.shape[0], degrees.map(inverse_root), CROWDED / width
 
         @cache
         def plain() -> SparseOperator:
@@ -61,7 +74,7 @@ class Solver:
 
         @cache
         def multigrid() -> MultigridOperator:
-            return MultigridOperator(runtime, plain().matrix, np.sqrt(degrees), width)
+            return MultigridOperator(runtime, plain().matrix, degrees.map(np.sqrt), width)
 
         def in_float32(goal: Goal, stage: Stage) -> Spectrum:
             matrix = (
@@ -86,7 +99,7 @@ class Solver:
                 last, history=first.history + last.history, products=first.products + last.products
             )
 
-        return self._staged(runtime, (degrees, thin), plain, accelerated)
+        return self._solve(runtime, plain, accelerated)
 
     def _from_random(
         self, runtime: Runtime, operator: Operator, goal: Goal, width: int, stage: Stage | None
@@ -96,21 +109,22 @@ class Solver:
         start = tall.gaussian(runtime, operator.grid, width, operator.dtype, self.seed)
         return solve(runtime, operator, goal, start, stage)
 
-    def _staged(
-        self,
-        runtime: Runtime,
-        facts: object,
-        operator: Callable[[], Operator],
-        accelerated: Accelerated,
+    def _solve(
+        self, runtime: Runtime, operator: Callable[[], Operator], accelerated: Accelerated
     ) -> Spectrum:
-        def build(stage: Stage) -> Spectrum:
-            if not self.power:
-                return accelerated(self.goal, stage)
-            matrix, k, p, products = operator(), self.goal.k, self.p, 0
-            if p is None:
-                p, products = self._bound(runtime, matrix, accelerated)
-            found = power_method(runtime, matrix, k, p, self.seed, stage)
-            return replace(found, products=found.products + products)
+        if not self.power:
+            return accelerated(self.goal, runtime.checkpoints)
+        matrix, k, p, products = operator(), self.goal.k, self.p, 0
+        if p is None:
+            p, products = self._bound(runtime, matrix, accelerated)
+        found = power_method(runtime, matrix, k, p, self.seed, runtime.checkpoints)
+        return replace(found, products=found.products + products)
+
+    def _staged(
+        self, runtime: Runtime, facts: object, solve_on: Callable[[Runtime], Spectrum], work: float
+    ) -> Spectrum:
+        def build(_: Stage) -> Spectrum:
+            return runtime.loop("eigenvectors", solve_on, work)
 
         settings = {**vars(self), "goal": vars(self.goal)}
         found = runtime.stage("eigenvectors", (settings, facts), Spectrum, build)

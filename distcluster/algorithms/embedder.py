@@ -13,13 +13,13 @@ from distcluster.algorithms.eigen import Spectrum
 from distcluster.algorithms.eigenpairs import Solver
 from distcluster.algorithms.em import Data
 from distcluster.algorithms.extension import ByFunction, ByNeighbors
-from distcluster.algorithms.graph import Graph, runtime_for
-from distcluster.algorithms.specks import Specks
+from distcluster.algorithms.graph import Graph
+from distcluster.algorithms.small_components import Components
 from distcluster.algorithms.tiles import Tiles
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.frame import unit_rows
-from distcluster.storage.rows import MemoryRows, Rows
+from distcluster.storage.rows import Rows
 
 Style = Literal["weighted", "plain", "laplacian"]
 DENSE_COST = 10  # How much sooner a dense matrix does without the later eigenvectors.
@@ -39,13 +39,13 @@ class Embedded:
     choice: Choice | None = None
     affinity: Tiles | Rows | None = None
     extension: ByNeighbors | ByFunction | None = None
-    specks: Specks | None = None
+    components: Components | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def promoted(self) -> int:
         """The last so many columns each mark a small group that is a cluster by itself."""
-        return len(self.specks.promoted) if self.specks else 0
+        return len(self.components.promoted) if self.components else 0
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Embedder:
         solver = self._solver_for(n, DENSE_COST)
         spectrum, k = solver.dense(runtime, DenseOperator(tiles, degrees)), solver.goal.k
         if self.unit and embedding.outlier_vectors(runtime, spectrum, None, n, k) is None:
-            # Specks have taken nearly every vector, so solve again without their rows.
+            # Outliers have taken nearly every vector, so solve again without their rows.
             degrees = runtime.materialize(embedding.without_outliers(degrees, spectrum, n, k))
             spectrum = solver.dense(runtime, DenseOperator(tiles, degrees))
         k, choice = self._choice(spectrum, k)
@@ -79,27 +79,27 @@ class Embedder:
         return Embedded(spectrum, rows, Data(rows), k, choice, tiles, notes=notes)
 
     def sparse(
-        self, graph: Graph, masses: Array, points: Rows | None, factored: bool = False
+        self, graph: Graph, masses: Rows, n: int, points: Rows | None, factored: bool = False
     ) -> Embedded:
-        """Embed a graph's nodes, which stand for `masses` rows and may lie at `points`."""
-        runtime, solver = runtime_for(self.runtime, graph.entries), self._solver_for(len(masses))
-        specks = Specks.of(graph, masses, solver.goal.k, self.unit)
-        degrees = graph.degrees * specks.core
-        if self.unit and points is None and specks.core.any():
-            # Loosely attached trees would otherwise take the top eigenvectors.
-            least = LEAST_COUNT * graph.counts[specks.core].mean()
-            degrees *= np.maximum(1, least / np.maximum(graph.counts, 1))
-        spectrum = solver.sparse(runtime, graph, degrees, thin=points is not None)
+        """Embed a graph's nodes, which stand for `masses` of the `n` rows and may lie at `points`."""
+        runtime, solver = self.runtime, self._solver_for(graph.matrix.shape[0])
+        parts = Components.of(runtime, graph, masses, solver.goal.k, self.unit)
+        # Loosely attached trees would otherwise take the top eigenvectors.
+        regularized = self.unit and points is None
+        least = regularized * LEAST_COUNT * parts.census.entries / max(parts.census.nodes, 1)
+        kernel = partial(_degrees_in_core, least)
+        degrees = runtime.materialize(graph.degrees.map(kernel, graph.counts, parts.core))
+        spectrum = solver.sparse(
+            runtime, graph, degrees, points is not None, (parts.too_small, least)
+        )
         k, choice = self._choice(spectrum, solver.goal.k)
         if not choice:
-            specks = specks.promote(spectrum.values, k, alone=points is not None)
-        by_node = runtime.share(MemoryRows(degrees[:, None]))
-        weights = runtime.share(MemoryRows(masses.astype(float)))
-        k -= len(specks.promoted)
-        rows, k = self._coordinates(runtime, spectrum, k, by_node, weights, masses.sum(), factored)
-        rows = specks.placed(runtime, rows, points)
-        sample = Data(rows, weights)
-        return Embedded(spectrum, rows, sample, k, choice, specks=specks, notes=specks.notes)
+            parts = parts.promote(spectrum.values, k, alone=points is not None)
+        k -= len(parts.promoted)
+        rows, k = self._coordinates(runtime, spectrum, k, degrees, masses, n, factored)
+        rows = parts.placed(runtime, rows, points)
+        sample = Data(rows, masses.map(np.float64, dtype=np.float64))
+        return Embedded(spectrum, rows, sample, k, choice, components=parts, notes=parts.notes)
 
     def _solver_for(self, nodes: int, cost: int = 1) -> Solver:
         k = min(self.solver.goal.k, nodes)
@@ -137,9 +137,13 @@ class Embedder:
         return embedding.without_first(runtime, rows) if self.style == "laplacian" else rows, k
 
 
+def _degrees_in_core(least: float, degrees: Array, counts: Array, core: Array) -> Array:
+    return degrees * core * np.maximum(1, least / np.maximum(counts, 1))
+
+
 def _weigh(weights: Array, by_degree: bool, unit: bool, vectors: Array, degrees: Array) -> Array:
     rows = vectors[:, : len(weights)] * weights
-    rows *= inverse_root(degrees) if by_degree else degrees > 0
+    rows *= (inverse_root(degrees) if by_degree else degrees > 0).reshape(-1, 1)
     return unit_rows(rows) if unit else rows
 
 

@@ -11,7 +11,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.kernels.frame import squared_lengths
 from distcluster.storage.rows import Rows
 
-SPECK_SHARE = 0.05
+LEAST_SHARE = 0.05  # Of the mean cluster's rows.
 OUTLIER_ROWS = 20
 CLEAR_GAP = 3.0
 BASIS_VALUES = 2**25
@@ -22,9 +22,9 @@ def vectors_wanted(n: int, k: int, cost: int = 1) -> int:
     return min(n, 3 * k + 4, max(k + 8, BASIS_VALUES // (n * cost) // 16 * 16 - 2))
 
 
-def speck_rows(n: Array | float, k: int) -> Any:
+def least_rows(n: Array | float, k: int) -> Any:
     """A group with fewer rows than this is too small, beside the others, to be a cluster."""
-    return np.maximum(2.0, SPECK_SHARE * n / k)
+    return np.maximum(2.0, LEAST_SHARE * n / k)
 
 
 def levels(values: Array) -> Array:
@@ -83,7 +83,7 @@ def without_outliers(degrees: Rows, spectrum: Spectrum, n: int, k: int) -> Rows:
 
 
 def _least_leverage(n: int, k: int) -> float:
-    return 1 / min(OUTLIER_ROWS, speck_rows(n, k))
+    return 1 / min(OUTLIER_ROWS, least_rows(n, k))
 
 
 def _concentrated(least: float, vectors: Array, masses: Array | None = None) -> Array:

@@ -8,59 +8,62 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from distcluster.algorithms.components import connected_components
 from distcluster.algorithms.operator import Expansion, Operator
 from distcluster.algorithms.sparse import (
     Entries,
     assemble,
     entries_of,
-    index_type,
     multiply,
     row_sums,
     sparse_grid,
 )
 from distcluster.algorithms.tiles import bad_weight
 from distcluster.arrays import Array, Sparse
+from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.frame import whole_vectors
-from distcluster.kernels.graph import chebyshev_step, flatten, join_components
+from distcluster.kernels.graph import chebyshev_step
 from distcluster.kernels.jit import frozen
-from distcluster.storage.rows import MemoryRows, Rows, Span
+from distcluster.storage.rows import Rows, Span
 
 FILTER_GAIN = 6.0  # The logarithm of how much a filter lifts the top eigenvector.
 FILTER_PRODUCTS = 4, 60
-FEW_ENTRIES = 2**24  # Up to here, a product takes less time than a round trip to a cluster.
+GATHER_WORK = 8  # A multiply-add on a row from elsewhere in memory costs as much as so many.
 
 
 @dataclass(frozen=True)
 class Graph:
-    """A symmetric matrix (n, n) in the store, with a few numbers for each node on the client."""
+    """A symmetric matrix (n, n), with a few numbers for each node."""
 
     matrix: Rows
-    degrees: Array
-    counts: Array
+    degrees: Rows
+    counts: Rows
     """The number of each node's edges."""
-    components: Array
+    components: Rows
     """The lowest node that each is connected to."""
+    entries: int
 
     @classmethod
-    def of(cls, matrix: Rows) -> Graph:
-        n = matrix.shape[0]
-        degrees, counts = np.empty(n), np.empty(n, np.int32)
-        parents = np.arange(n, dtype=index_type(n))
-        for span in matrix.grid:
-            block, part = matrix.block(span), slice(span.start, span.stop)
-            degrees[part], counts[part] = row_sums(block), np.diff(block.indptr)
-            join_components(frozen(block.indices), frozen(block.indptr), span.start, parents)
-        flatten(parents)
-        return cls(matrix, degrees, counts, parents)
-
-    @property
-    def entries(self) -> int:
-        return int(self.counts.sum())
+    def of(cls, runtime: Runtime, matrix: Rows) -> Graph:
+        degrees, counts = (runtime.allocate(matrix.grid, (), x) for x in (np.float64, np.int32))
+        entries = runtime.run(
+            "degrees", _degrees, matrix, into=[degrees, counts], merge=operator.add
+        )
+        components = runtime.loop(
+            "components",
+            lambda runtime: connected_components(runtime, matrix),
+            product_work(entries, 16),
+        )
+        return cls(matrix, degrees, counts, components, entries)
 
 
-def runtime_for(runtime: Runtime, entries: int) -> Runtime:
-    return runtime.on_client() if entries <= FEW_ENTRIES else runtime
+def _degrees(block: Sparse) -> tuple[Array, Array, int]:
+    return row_sums(block), np.diff(block.indptr), int(block.nnz)
+
+
+def product_work(entries: int, width: int) -> int:
+    return GATHER_WORK * entries * width
 
 
 def from_edges(runtime: Runtime, n: int, pairs: Rows, weights: Rows | None) -> Graph:
@@ -78,10 +81,9 @@ def from_matrix(runtime: Runtime, matrix: Rows) -> Graph:
 def _symmetrized(runtime: Runtime, n: int, edges: int, kernel: Any, inputs: list[Any]) -> Graph:
     matrix = runtime.stored(sparse_grid(n, 2 * edges), (n,), np.float32, "matrix", sparse=True)
     runtime.require_disk(matrix.store, 60 * edges, f"A graph of {edges:,} edges", "Set work_dir.")
-    grid = inputs[-1].grid
-    assemble(runtime, matrix, kernel, *inputs, grid=grid, mirror=_heavier)
+    assemble(runtime, matrix, kernel, *inputs, mirror=_heavier)
     matrix.publish()
-    return Graph.of(matrix)
+    return Graph.of(runtime, matrix)
 
 
 def _listed(pairs: Array, weights: Array | None = None) -> Entries:
@@ -108,19 +110,18 @@ def _heavier(forward: Sparse, backward: Sparse) -> Sparse:
     return forward.maximum(backward)
 
 
-def normalized(runtime: Runtime, graph: Graph, scales: Array, width: int, dtype: Any) -> Rows:
+def normalized(runtime: Runtime, graph: Graph, scales: Rows, width: int, dtype: Any) -> Rows:
     """Return `diag(scales) W diag(scales)`, in blocks that suit tall matrices of this width."""
-    n = len(scales)
+    n = scales.shape[0]
     matrix = runtime.allocate(sparse_grid(n, graph.entries, width), (n,), dtype, sparse=True)
-    kernel = partial(_scale, runtime.cached(runtime.share(MemoryRows(scales))))
-    runtime.run("normalise", kernel, matrix.grid, graph.matrix, into=[matrix], task_bytes=100e6)
-    return runtime.cached(matrix) if runtime.cluster else matrix
+    inputs = graph.matrix, scales, runtime.halo(scales)
+    runtime.run("normalise", _scale, *inputs, into=[matrix], task_bytes=100e6)
+    return runtime.cached(matrix)
 
 
-def _scale(shared: Rows, span: Span, block: Sparse) -> Sparse:
-    scales = shared.whole()
-    factors = np.repeat(scales[span.start : span.stop], np.diff(block.indptr))
-    factors *= scales.take(block.indices)
+def _scale(block: Sparse, own: Array, scales: Halo) -> Sparse:
+    factors = np.repeat(own, np.diff(block.indptr))
+    factors *= scales[block.indices]
     factors *= block.data
     return sp.csr_array((factors, block.indices, block.indptr), block.shape)
 

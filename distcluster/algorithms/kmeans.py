@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from distcluster.algorithms.coreset import affordable, coreset
+from distcluster.algorithms.coreset import affordable, coreset, search_work
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.lloyd import Lloyd, label
 from distcluster.algorithms.search import search
@@ -71,15 +71,22 @@ def seeds(
     """
 
     def build(_: Stage) -> Seeds:
-        sample, found = sample_for(runtime, data, total, k, seed), []
-        for restart in range(restarts):
-            found.append(search(runtime, sample, k, spherical, seed, restart))
-            least = min(solution.inertia for solution in found)
+        sample = sample_for(runtime, data, total, k, seed)
+
+        def restart(runtime: Runtime, number: int) -> tuple[float, Array]:
+            return search(runtime, sample, k, spherical, seed, number)[:2]
+
+        found: list[tuple[float, Array]] = []
+        lacking = agreeing or restarts
+        while more := range(len(found), min(len(found) + lacking, restarts)):
+            found += runtime.loops(
+                "search", restart, more, search_work(sample.rows, k), 64 * k * sample.rows.width
+            )
+            least = min(inertia for inertia, _ in found)
             # Rounding must not decide between equals, or the data's units would.
-            excess = [round(solution.inertia / (least or 1.0) - 1, 4) for solution in found]
-            if excess.count(min(excess)) == agreeing:
-                break
-        return Seeds(np.stack([found[i].points for i in np.argsort(excess, kind="stable")]))
+            excess = [round(inertia / (least or 1.0) - 1, 4) for inertia, _ in found]
+            lacking = (agreeing or restarts) - excess.count(min(excess))
+        return Seeds(np.stack([found[i][1] for i in np.argsort(excess, kind="stable")]))
 
     return runtime.stage("seeding", (k, restarts, spherical, seed), Seeds, build).points
 

@@ -86,30 +86,31 @@ def spread(values: Array, mask: Array) -> Array:
 
 
 class Selection:
-    """Which rows are complete, and how many come before each block."""
+    """Which rows are chosen, and how many come before each block."""
 
-    def __init__(self, runtime: Runtime, rows: Rows) -> None:
-        self.mask = runtime.allocate(rows.grid, (), bool)
-        counts = runtime.run("missing values", _count, rows, into=[self.mask], merge=operator.add)
+    def __init__(self, runtime: Runtime, chosen: Rows) -> None:
+        self.mask = runtime.allocate(chosen.grid, (), bool)
+        counts = runtime.run("select", _count, chosen, into=[self.mask], merge=operator.add)
         self.before = np.cumsum([0, *counts])
+        self.count = int(self.before[-1])
 
 
-def _count(block: Block) -> tuple[Array, list[int]]:
-    return (mask := complete(block)), [int(mask.sum())]
+def _count(mask: Array) -> tuple[Array, list[int]]:
+    return mask, [int(mask.sum())]
 
 
 class _View(Rows):
     def __init__(self, source: Rows, selection: Selection, grid: Grid) -> None:
         self.source, self.mask, self.before = source, selection.mask, selection.before
         self.shape, self.dtype, self.grid = (grid.n, *source.shape[1:]), source.dtype, grid
-        self.sparse, self.in_memory = source.sparse, source.in_memory or self.mask.in_memory
+        self.sparse, self.in_memory = source.sparse, source.in_memory and self.mask.in_memory
 
 
 class Selected(_View):
     """The complete rows alone, in the blocks that they would have by themselves."""
 
     def __init__(self, source: Rows, selection: Selection) -> None:
-        n = int(selection.before[-1])
+        n = selection.count
         grid = Grid(n, min(n, source.grid.step)) if source.sparse else Grid.of(n, source.width)
         super().__init__(source, selection, grid)
 
@@ -147,13 +148,16 @@ def apply_where_complete(
     skip: bool,
     places: Places,
     block: Block,
-    start: int | None = None,
+    numbers: Array | None = None,
     empty: Array | None = None,
 ) -> Array:
-    """Apply a function of rows to a block that begins at row `start` and may have gaps."""
+    """Apply a function of rows to a block that may have gaps, and whose rows have these numbers."""
     if (mask := complete(block)).all():
         return function(block)
-    if not skip and (gaps := Gaps.of(excused(block, empty), start or 0)).rows:
+    if (
+        not skip
+        and (gaps := Gaps.of(excused(block, empty), 0 if numbers is None else numbers[0])).rows
+    ):
         raise places.refusal(gaps, " of one block")
     if not mask.any():  # A row of zeros shows what shape the result has.
         return spread(function(np.zeros((1, block.shape[1]), block.dtype))[:0], mask)

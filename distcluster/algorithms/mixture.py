@@ -1,5 +1,6 @@
 """EM for Gaussian mixtures, as a model for the EM loop."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.kernels.centers import Centers
 from distcluster.kernels.frame import dense
 from distcluster.kernels.gaussians import Gaussians, Moments
+from distcluster.storage.rows import Rows
 from distcluster.storage.stage import Stage
 
 FLOOR = 1e-6
@@ -46,6 +48,10 @@ class Family:
 
     def parameters(self, k: int) -> int:
         return free_parameters(self.kind, k, len(self.floor))
+
+    def work(self, rows: Rows, k: int) -> int:
+        """About the multiply-adds of an E-step."""
+        return 2 * rows.shape[0] * (math.prod(self.shape(k)) + 16 * (k + rows.width))
 
     def vague(self, means: Array, variances: Array) -> Gaussians:
         """Equal components at `means`, each with the given variances (d,)."""

@@ -5,13 +5,14 @@ EM from k-means often has two components in one cluster, and one across two. As 
 component, and then merges the pairs whose merging costs the sample the least likelihood.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distcluster.algorithms.coreset import affordable, coreset, in_memory, weights_of
+from distcluster.algorithms.coreset import affordable, coreset, for_many_passes
 from distcluster.algorithms.em import Data, Run, iterate
 from distcluster.algorithms.kmeans import sample_size, seeds
 from distcluster.algorithms.mixture import EM, Family, from_centers, in_units, views
@@ -44,7 +45,7 @@ def starts_for(
     runtime: Runtime, data: Data, seen: Survey, family: Family, k: int, restarts: int, seed: int
 ) -> list[Gaussians]:
     """A mixture for each restart and, if the columns may be in different units, for each view."""
-    n, total, local = data.rows.shape[0], seen.columns.weight, runtime.on_client()
+    n, total = data.rows.shape[0], seen.columns.weight
     matrices = {"full": k, "tied": 1}.get(family.kind, 0)
     size = max(sample_size(data.rows, k), ROWS_PER_COLUMN * matrices * data.rows.width)
     rounds = min(ROUNDS, n // (SAMPLES_PER_ROUND * size))
@@ -52,14 +53,26 @@ def starts_for(
 
     def on_samples(view: Data, units: Array | None, _: Stage) -> Starts:
         drawn = coreset(runtime, view, total, large, k, seed)
-        few = coreset(local, drawn, total, size, k, seed + 1)  # Draws of its own.
-        centers = seeds(local, few, total, k, restarts, False, seed)
-        few, drawn = (_without(units, x, data.rows.dtype, k) for x in (few, drawn))
-        starts = from_centers(local, few, family, seen, list(centers), units)
-        found = [EM(_improved(local, few, family, x, rounds), family, TOL) for x in starts]
+        few = coreset(runtime, drawn, total, size, k, seed + 1)  # Draws of its own.
+        centers = seeds(runtime, few, total, k, restarts, False, seed)
+        few, drawn = (_without(units, x, data.rows.dtype) for x in (few, drawn))
+
+        def improved(runtime: Runtime, points: Array) -> EM:
+            sample = for_many_passes(runtime, few, 4 * k)
+            (start,) = from_centers(runtime, sample, family, seen, [points], units)
+            return EM(_improved(runtime, sample, family, start, rounds), family, TOL)
+
+        def refined(runtime: Runtime, model: EM) -> dict[str, Array]:
+            (run,) = iterate(runtime, for_many_passes(runtime, drawn, 4 * k), [model], ITERATIONS)
+            return run.model.gaussians.state()
+
+        room = 24 * 8 * math.prod(family.shape(k))
+        found = runtime.loops("search", improved, list(centers), family.work(few.rows, k), room)
+        states = [model.gaussians.state() for model in found]
         # The larger sample takes out most of what the search has fitted to the smaller one's noise.
-        runs = iterate(local, drawn, found, ITERATIONS if large > size else 0)
-        return Starts({str(i): run.model.gaussians.state() for i, run in enumerate(runs)})
+        if large > size:
+            states = runtime.loops("refine", refined, found, family.work(drawn.rows, k), room)
+        return Starts({str(i): state for i, state in enumerate(states)})
 
     starts: list[Gaussians] = []
     for units in views(family, seen):
@@ -75,10 +88,13 @@ def starts_for(
     return starts
 
 
-def _without(units: Array | None, sample: Data, dtype: Any, k: int) -> Data:
-    """A sample in the input's own units, and in blocks that suit EM."""
-    X = sample.rows.whole()
-    return in_memory(X if units is None else (X * units).astype(dtype), weights_of(sample), 4 * k)
+def _without(units: Array | None, sample: Data, dtype: Any) -> Data:
+    """A sample in the input's own units."""
+    if units is None:
+        return sample
+    return Data(
+        sample.rows.map(lambda block: (block * units).astype(dtype), dtype=dtype), sample.weights
+    )
 
 
 def _improved(

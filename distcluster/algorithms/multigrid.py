@@ -5,27 +5,22 @@ one edge. Merging neighbours into the nodes of coarser and coarser graphs carrie
 each step, so the number of steps hardly grows with n.
 """
 
-from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from distcluster.algorithms.graph import SparseOperator, runtime_for
+from distcluster.algorithms.aggregation import coarsen
+from distcluster.algorithms.graph import SparseOperator, product_work
 from distcluster.algorithms.operator import Expansion
-from distcluster.algorithms.sparse import (
-    Entries,
-    assemble,
-    index_type,
-    multiply,
-    sparse_grid,
-)
+from distcluster.algorithms.sparse import multiply
 from distcluster.algorithms.tall import inner, orthonormalize
-from distcluster.arrays import Array, Sparse
+from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
-from distcluster.kernels.graph import aggregate, relax
+from distcluster.kernels.graph import relax
 from distcluster.kernels.jit import frozen
-from distcluster.storage.rows import MemoryRows, Rows, stack
+from distcluster.storage.rows import MemoryRows, Rows
 
 COARSEST = 400
 DAMPING = 0.85
@@ -35,24 +30,28 @@ SMOOTHINGS = 2
 _NO_STEPS = np.empty((0, 1), np.float32)
 
 
-@dataclass(frozen=True)
-class Level:
-    matrix: Rows  # A (n, n)
+class Level(NamedTuple):
+    matrix: Rows  # A (n, n); the next level's is PᵀA P
     diagonal: Rows  # (n, 1), of I - A
-    prolong: Rows  # P (n, c), with orthonormal columns; the next level's matrix is PᵀA P
+    prolong: Rows  # P (n, c)
     restrict: Rows  # Pᵀ
-    entries: int
 
 
 class MultigridOperator(SparseOperator):
-    def __init__(self, runtime: Runtime, matrix: Rows, roots: Array, width: int) -> None:
+    def __init__(self, runtime: Runtime, matrix: Rows, roots: Rows, width: int) -> None:
         """`roots` (n,) are the square roots of the degrees, which `I - A` maps to about zero."""
         super().__init__(matrix)
         self.levels: list[Level] = []
+        self._work: list[int] = []
         while matrix.shape[0] > COARSEST:
-            level, matrix, roots = _coarsen(runtime, matrix, roots, width)
-            self.levels.append(level)
-        coarsest = stack([matrix.block(span) for span in matrix.grid]).toarray()
+            entries = runtime.run("count edges", attrgetter("nnz"), matrix, merge=np.add)
+            self._work.append(product_work(entries, width))
+            solve = partial(coarsen, matrix=matrix, roots=roots, entries=entries, width=width)
+            found = runtime.loop("coarsen", solve, self._work[-1])
+            parts = matrix, found.diagonal, found.prolong, found.restrict
+            self.levels.append(Level._make(map(runtime.cached, parts)))
+            matrix, roots = found.matrix, found.roots
+        coarsest = matrix.whole().toarray()
         self._values, self._vectors = np.linalg.eigh(np.eye(len(coarsest)) - coarsest)
 
     def smoothed(self, runtime: Runtime, noise: Rows) -> Rows:
@@ -80,14 +79,13 @@ class MultigridOperator(SparseOperator):
     def _cycle(self, runtime: Runtime, depth: int, target: Rows, shift: float) -> Rows:
         """Return about `((1 + shift) I - A)⁻¹ target`."""
         if depth == len(self.levels):
-            parts = (
-                self._vectors.T @ runtime.gather(target) / (np.abs(self._values[:, None]) + shift)
-            )
-            return runtime.share(
-                MemoryRows((self._vectors @ parts).astype(target.dtype), target.grid)
-            )
+            parts = self._vectors.T @ target.whole() / (np.abs(self._values[:, None]) + shift)
+            return MemoryRows((self._vectors @ parts).astype(target.dtype), target.grid)
+        solve = partial(self._smooth_and_correct, depth, target, shift)
+        return runtime.loop("coarse levels", solve, self._work[depth])
+
+    def _smooth_and_correct(self, depth: int, target: Rows, shift: float, runtime: Runtime) -> Rows:
         level = self.levels[depth]
-        runtime = runtime_for(runtime, level.entries)
         steps = runtime.materialize(level.diagonal.map(partial(_steps, shift)))
         finish = partial(_relax, shift)
 
@@ -100,7 +98,7 @@ class MultigridOperator(SparseOperator):
         for _ in range(2 if depth else 1):
             left = multiply(runtime, level.matrix, guess, guess, target, finish=finish)
             coarse = self._cycle(runtime, depth + 1, multiply(runtime, level.restrict, left), shift)
-            guess = multiply(runtime, level.prolong, runtime.share(coarse), guess, finish=_correct)
+            guess = multiply(runtime, level.prolong, coarse, guess, finish=_correct)
             guess = smooth(guess)
         return guess if depth else smooth(guess)
 
@@ -120,34 +118,3 @@ def _correct(correction: Array, guess: Array) -> Array:
     correction *= OVERCORRECTION
     correction += guess
     return correction
-
-
-def _coarsen(runtime: Runtime, matrix: Rows, roots: Array, width: int) -> tuple[Level, Rows, Array]:
-    n, count, entries = matrix.shape[0], 0, 0
-    groups, diagonal = np.full(n, -1, index_type(n)), np.empty((n, 1), np.float32)
-    for span in matrix.grid:
-        block = matrix.block(span)
-        parts = frozen(block.data), frozen(block.indices), frozen(block.indptr)
-        count = aggregate(*parts, span.start, roots, groups, count)
-        diagonal[span.start : span.stop, 0] = 1 - block.diagonal(span.start)
-        entries = entries + block.nnz
-    runtime = runtime_for(runtime, entries)
-
-    # A node with no neighbours is in no group: the smoother alone is exact for it.
-    nodes, count = np.flatnonzero(groups >= 0), max(count, 1)
-    coarse_roots = np.sqrt(np.bincount(groups[nodes], roots[nodes] ** 2, count))
-    shares = roots[nodes] / coarse_roots[groups[nodes]]
-    prolong = sp.csr_array((shares, (nodes.astype(groups.dtype), groups[nodes])), (n, count))
-    grid = sparse_grid(count, entries // 2, width)
-    transfers = [MemoryRows(prolong, matrix.grid), MemoryRows(prolong.T.tocsr(), grid)]
-    up, down, diagonal_rows = map(runtime.share, [*transfers, MemoryRows(diagonal, matrix.grid)])
-
-    coarse = runtime.allocate(grid, (count,), np.float64, sparse=True)
-    kernel = partial(_galerkin, runtime.cached(up))
-    assemble(runtime, coarse, kernel, up, matrix, grid=matrix.grid)
-    return Level(matrix, diagonal_rows, up, down, entries), coarse, coarse_roots
-
-
-def _galerkin(prolong: Rows, own: Sparse, block: Sparse) -> Entries:
-    product = (own.T.tocsr() @ (block @ prolong.whole())).tocoo()
-    return product.row, product.col, product.data

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distcluster.algorithms.coreset import affordable, draw_distinct, in_memory, sample, weights_of
+from distcluster.algorithms.coreset import affordable, for_many_passes, sample, search_work
+from distcluster.algorithms.distinct import Nodes, by_cell
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.lloyd import Lloyd
+from distcluster.algorithms.seeding import draw
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
-from distcluster.engine.shuffle import take
 from distcluster.kernels.affinity import Nearest, row_hashes
 from distcluster.kernels.centers import Centers, by_proximity
 from distcluster.kernels.frame import dense, squared_distances, squared_lengths
@@ -27,6 +28,7 @@ CELL_ROWS = 192
 RECALL = 0.975
 CALIBRATION_ROWS = 256
 CHEAP = 4e9  # Differences that take about a tenth of a second.
+SPREADING_STEPS = 5  # Cells only have to be about round, and about equal.
 QUERY_VALUES = 2**22
 
 
@@ -133,14 +135,6 @@ class Index:
                 )
 
 
-class Nodes(NamedTuple):
-    """How the rows (n,) map to an index's points (m,)."""
-
-    of_row: Array  # (n,)
-    first_row: Array  # (m,)
-    copies: Array  # (m,)
-
-
 def build_index(
     runtime: Runtime, rows: Rows, count: int, queries: int, cell_rows: int = CELL_ROWS
 ) -> tuple[Index, Nodes]:
@@ -151,19 +145,11 @@ def build_index(
     n = rows.shape[0]
     cells = min(n // max(cell_rows, 4 * count), int(2 * np.sqrt(n)), 2**23 // rows.width)
     centers = _partition(runtime, rows, cells) if cells >= 8 else np.zeros((1, rows.width))
-    outputs = [runtime.allocate(rows.grid, (), kind) for kind in (np.int32, np.uint64)]
-    runtime.run("partition", partial(_place, Centers(centers)), rows, into=outputs)
-    homes, hashes = map(runtime.gather, outputs)
-
-    _, first_row, of_row, copies = np.unique(hashes, True, True, True)
-    order = np.argsort(homes[first_row].astype(np.int64) * n + first_row)
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(order))
-    nodes = Nodes(rank[of_row], first_row[order], copies[order])
-
-    used, sizes = np.unique(homes[nodes.first_row], return_counts=True)
-    points = take(runtime, rows, nodes.first_row, "index/points")
-    index = Index(points, centers[used], np.concatenate([[0], np.cumsum(sizes)]))
+    homes, hashes = (runtime.allocate(rows.grid, (), kind) for kind in (np.int32, np.uint64))
+    runtime.run("partition", partial(_place, Centers(centers)), rows, into=[homes, hashes])
+    points, nodes, sizes = by_cell(runtime, rows, homes, hashes, len(centers))
+    used = np.flatnonzero(sizes)
+    index = Index(points, centers[used], np.concatenate([[0], np.cumsum(sizes[used])]))
     if len(used) > 1 and rows.width > 4 and queries * n * rows.width > CHEAP:
         index = replace(index, reach=_calibrate(runtime, index, count, queries))
     return index, nodes
@@ -190,19 +176,22 @@ def _others(index: Index, count: int, block: Block) -> tuple[Array, Array]:
     return found[:, 1:], squares[:, 1:]  # Points are distinct, so each is its own nearest.
 
 
-def spread_centers(runtime: Runtime, data: Data, count: int) -> Array:
-    """Centres for rows in memory that follow their density, as a uniform start gives."""
-    chosen = draw_distinct(weights_of(data), count, np.random.default_rng(0))
-    points = data.rows.whole()[chosen]
-    distinct = np.sort(np.unique(row_hashes(points), return_index=True)[1])
-    (run,) = iterate(runtime, data, [Lloyd(Centers(dense(points[distinct])))], 5)
-    return run.model.centers.points
+def spread_centers(runtime: Runtime, sample: Data, count: int) -> Array:
+    """Centres that follow a sample's density, as a uniform start gives."""
+
+    def solve(runtime: Runtime) -> Array:
+        data = for_many_passes(runtime, sample, count)
+        points = draw(runtime, data, count, [0]).rows
+        distinct = np.sort(np.unique(row_hashes(points), return_index=True)[1])
+        (run,) = iterate(runtime, data, [Lloyd(Centers(dense(points[distinct])))], SPREADING_STEPS)
+        return run.model.centers.points
+
+    return runtime.loop("cells", solve, search_work(sample.rows, count))
 
 
 def _partition(runtime: Runtime, rows: Rows, cells: int) -> Array:
     drawn = sample(runtime, Data(rows), rows.shape[0], affordable(rows, 24 * cells, 4 * cells), 0)
-    X = drawn.rows.whole()
-    centers = spread_centers(runtime.on_client(), in_memory(X, np.ones(X.shape[0]), cells), cells)
+    centers = spread_centers(runtime, Data(drawn.rows), cells)
     return centers[by_proximity(centers)]  # Neighbouring cells then share blocks.
 
 

@@ -1,4 +1,4 @@
-"""Looks for good centres on rows in memory, where leaving a local optimum is cheap.
+"""Looks for good centres on a sample, where leaving a local optimum is cheap.
 
 Each round splits the costliest clusters, lets the centres settle, and merges the pairs that cost
 least to merge, after Fritzke's "Breathing K-Means" (2020) but with Ward's criterion.
@@ -9,21 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from distcluster.algorithms.coreset import grow, in_memory, weights_of
+from distcluster.algorithms.coreset import for_many_passes, search_work
 from distcluster.algorithms.em import Data, iterate
 from distcluster.algorithms.lloyd import Lloyd, label
+from distcluster.algorithms.seeding import plus_plus
 from distcluster.algorithms.shortlists import Shortlisted, shortlists
-from distcluster.arrays import Array
+from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.kernels.centers import Centers
 from distcluster.kernels.frame import dense, squared_distances, squared_lengths
-from distcluster.storage.rows import MemoryRows, Rows
+from distcluster.storage.rows import MemoryRows, Rows, Span
 
 ROUNDS = 6
 LEAST_GAIN = 3e-4
 LEAST_ROUND_GAIN = 1e-3
 ITERATIONS = 30
-ITERATIONS_WHEN_SPLIT = 4
+ITERATIONS_WHEN_SPLIT, ITERATIONS_WHEN_MERGED = 4, 6
 MANY_CENTERS = 400  # With fewer, finding shortlists costs as much as they save.
 PARTNERS = 16
 ROWS_TO_SPLIT = 8  # With fewer for each centre, a round would only fit the sample's noise.
@@ -34,29 +35,29 @@ class Solution(NamedTuple):
     points: Array  # (k, d)
     weights: Array  # (k,)
     costs: Array  # (k,)
-    labels: Array
+    labels: Rows
 
 
 def search(
     runtime: Runtime, sample: Data, k: int, spherical: bool, seed: int, restart: int
 ) -> Solution:
-    runtime, rng = runtime.on_client(), np.random.default_rng([seed, 2, restart])
-    sample = in_memory(sample.rows.whole(), weights_of(sample), k)
+    stream, sample = [seed, 2, restart], for_many_passes(runtime, sample, k)
     settle = partial(_settle, runtime, sample, spherical)
 
     def listed(points: Array) -> Rows | None:
         many = k >= MANY_CENTERS and not sample.rows.sparse
-        return shortlists(runtime, sample.rows, points) if many else None
+        return runtime.cached(shortlists(runtime, sample.rows, points), share=1) if many else None
 
-    points = grow(runtime, sample, k, rng)[0]
+    points = plus_plus(runtime, sample, k, stream)[0]
     best, extra = settle(points, ITERATIONS, listed(points)), -(-k // 2)
-    for _ in range(ROUNDS if k > 1 and sample.rows.shape[0] >= ROWS_TO_SPLIT * k else 0):
+    for turn in range(ROUNDS if k > 1 and sample.rows.shape[0] >= ROWS_TO_SPLIT * k else 0):
         if not best.inertia or not extra:
             break
-        points = _split(sample, best, extra, rng)
+        points = _split(runtime, sample, best, extra, [*stream, 0, turn])
         wide = settle(points, ITERATIONS_WHEN_SPLIT, lists := listed(points))
-        points, heirs = _merge(runtime, sample, wide, k)
-        trial = settle(points, ITERATIONS, lists and MemoryRows(heirs[lists.whole()]))
+        merge = partial(_merge, wide.points, wide.weights, k)
+        points, _, heirs = runtime.loop("merge centres", merge)
+        trial = settle(points, ITERATIONS, lists and runtime.cached(lists.map(heirs.take), share=1))
         if trial.inertia > best.inertia * (1 - LEAST_ROUND_GAIN):
             extra //= 4
         # Rounding must not decide between equals, or the data's units would.
@@ -66,14 +67,23 @@ def search(
 
 def ladder(
     runtime: Runtime, sample: Data, most: int, least: int, spherical: bool, seed: int
-) -> list[Solution]:
-    """Solutions for `least` to `most` centres: one search, and then one merge for each fewer."""
-    runtime, sample = runtime.on_client(), in_memory(sample.rows.whole(), weights_of(sample), most)
-    solutions = [search(runtime, sample, most, spherical, seed, 0)]
-    for k in range(most - 1, least - 1, -1):
-        points = _merge(runtime, sample, solutions[-1], k)[0]
-        solutions.append(_settle(runtime, sample, spherical, points, ITERATIONS_WHEN_SPLIT))
-    return solutions[::-1]
+) -> list[Array]:
+    """Centres for `least` to `most` clusters: one search, and then one merge for each fewer."""
+
+    def merged(runtime: Runtime) -> list[Array]:
+        _, points, weights, *_ = search(runtime, sample, most, spherical, seed, 0)
+        starts = [points]
+        for k in range(most - 1, least - 1, -1):
+            points, weights, _ = _merge(points, weights, k, runtime)
+            starts.append(points)
+        return starts[::-1]
+
+    def settled(runtime: Runtime, points: Array) -> Array:
+        rows = for_many_passes(runtime, sample, most)
+        return _settle(runtime, rows, spherical, points, ITERATIONS_WHEN_MERGED).points
+
+    work = search_work(sample.rows, most)
+    return runtime.loops("candidates", settled, runtime.loop("search", merged, work), work)
 
 
 def _settle(
@@ -88,32 +98,46 @@ def _settle(
     start = kind(Centers(points), spherical, least_gain=LEAST_GAIN).at(points)
     (run,) = iterate(runtime, sample, [start], passes - 1)
     labels, (weights, costs, _, _) = label(runtime, sample, run)
-    return Solution(costs.sum(), run.model.centers.points, weights, costs, labels.whole())
+    return Solution(costs.sum(), run.model.centers.points, weights, costs, labels)
 
 
-def _split(sample: Data, solution: Solution, count: int, rng: np.random.Generator) -> Array:
+def _split(
+    runtime: Runtime, sample: Data, solution: Solution, count: int, stream: list[int]
+) -> Array:
     """Add a centre beside each of about the costliest, towards one of its rows."""
-    costs = solution.costs * rng.uniform(0.5, 1.0, len(solution.costs))
+    costs = solution.costs * np.random.default_rng(stream).uniform(0.5, 1.0, len(solution.costs))
     parents = np.argsort(-costs, kind="stable")[: min(count, np.count_nonzero(costs))]
-    member = np.zeros(len(costs), np.intp)
-    order = rng.permutation(len(solution.labels))
-    member[solution.labels[order]] = order
-    points, rows = solution.points, dense(sample.rows.whole()[member[parents]])
+    kernel, grid = partial(_members, parents, len(costs), stream), sample.rows.grid
+    _, rows = runtime.run("split", kernel, grid, sample.rows, solution.labels, merge=_likelier)
+    points = solution.points
     # Each follows its parent, so that a row can have both on its shortlist.
     return np.insert(points, parents + 1, points[parents] + 0.05 * (rows - points[parents]), axis=0)
 
 
-def _merge(runtime: Runtime, sample: Data, solution: Solution, k: int) -> tuple[Array, Array]:
+def _members(
+    clusters: Array, k: int, stream: list[int], span: Span, block: Block, labels: Array
+) -> tuple[Array, Array]:
+    """Each of these clusters' rows with the largest random key, which is -1 if it has none."""
+    keys = np.append(np.random.default_rng([*stream, 1 + span.number]).random(len(labels)), -1)
+    order, member = np.argsort(keys[:-1]), np.full(k, -1)
+    member[labels[order]] = order
+    return keys[member[clusters]], dense(block[member[clusters]])
+
+
+def _likelier(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Array, Array]:
+    return np.maximum(left[0], right[0]), np.where((right[0] > left[0])[:, None], right[1], left[1])
+
+
+def _merge(points: Array, weights: Array, k: int, runtime: Runtime) -> tuple[Array, Array, Array]:
     """Merge the pairs that add least to the inertia, a few at a time, until `k` are left.
 
-    Also returns the centre that each of the solution's has become part of.
+    Returns the centres, their weights, and the one that each of those given has become part of.
     """
-    points = solution.points.copy()
+    points, weights = points.copy(), np.maximum(weights, 1e-12 * weights.max())
     heirs: Array = np.arange(len(points), dtype=np.int32)
-    weights = np.maximum(solution.weights, 1e-12 * solution.weights.max())
     lists = None
     if k >= MANY_CENTERS:
-        rows = in_memory(points.astype(sample.rows.dtype), weights, k).rows
+        rows = for_many_passes(runtime, Data(MemoryRows(points)), k).rows
         lists = shortlists(runtime, rows, points, PARTNERS).whole()
     while (excess := len(points) - k) > 0:
         partners, costs = _partners(points, weights, lists)
@@ -127,7 +151,7 @@ def _merge(runtime: Runtime, sample: Data, solution: Solution, k: int) -> tuple[
         target = (np.cumsum(kept, dtype=np.int32) - 1)[target]
         points, weights, heirs = points[kept], weights[kept], target[heirs]
         lists = None if lists is None else target[lists[kept]]
-    return points, heirs
+    return points, weights, heirs
 
 
 def cheapest_pairs(partners: Array, costs: Array, most: int) -> Array:

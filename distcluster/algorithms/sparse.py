@@ -8,14 +8,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from distcluster.arrays import Array, Sparse, aligned
+from distcluster.engine.halo import Halo
 from distcluster.engine.job import Input
 from distcluster.engine.runtime import Runtime
-from distcluster.engine.shuffle import Mail
+from distcluster.engine.shuffle import shuffle
 from distcluster.kernels.frame import padded, whole_vectors
 from distcluster.kernels.graph import add_product
 from distcluster.kernels.jit import frozen
 from distcluster.kernels.simd import BYTES
-from distcluster.storage.rows import Grid, MemoryRows, Rows, Span, WritableRows
+from distcluster.storage.rows import BLOCK_VALUES, Grid, MemoryRows, Rows, Span, WritableRows
 
 Entries = tuple[Array, Array, Array]
 """Rows, columns and values."""
@@ -49,18 +50,17 @@ def assemble(
     matrix: WritableRows,
     entries: Callable[..., Entries],
     *inputs: Input,
-    grid: Grid,
     mirror: Callable[[Sparse, Sparse], Sparse] | None = None,
 ) -> Rows:
     """Fill a matrix from the `entries` of each block of the inputs. Repeated entries add up.
 
     With `mirror`, the diagonal is dropped and the matrix is `mirror(M, Mᵀ)`.
     """
-    mail, task_bytes = Mail(runtime, grid, matrix.grid), 2**21 * ENTRY_BYTES
+    room = BLOCK_VALUES * ENTRY_BYTES
     send = partial(_send, entries, index_type(max(matrix.shape)), matrix.dtype, mirror is not None)
-    runtime.run("edges", send, *inputs, into=[mail], grid=grid, task_bytes=task_bytes)
+    sent = shuffle(runtime, "edges", send, *inputs, targets=matrix.grid, task_bytes=room)
     receive = partial(_receive, matrix.shape[1], mirror)
-    runtime.run("sort edges", receive, matrix.grid, mail, into=[matrix], task_bytes=task_bytes)
+    runtime.run("sort edges", receive, matrix.grid, sent, into=[matrix], task_bytes=room)
     return matrix
 
 
@@ -78,9 +78,9 @@ def _send(
 
 
 def _receive(
-    width: int, mirror: Callable[[Sparse, Sparse], Sparse] | None, span: Span, mail: list[Array]
+    width: int, mirror: Callable[[Sparse, Sparse], Sparse] | None, span: Span, records: list[Array]
 ) -> Sparse:
-    rows, columns, values = mail
+    rows, columns, values = records
 
     def gather(chosen: Any) -> Sparse:
         places = rows[chosen] - span.start, columns[chosen]
@@ -100,49 +100,26 @@ def multiply(
 ) -> Rows:
     """Return `matrix @ tall`, or `finish` of each block of it and of the others.
 
-    Each process holds as large a window of `tall` as it has room for, and there is a pass for each.
+    A process reads only the halo of its blocks. In case that is all of `tall`, there is a pass for
+    each window of it that a process has room for.
     """
     n, step = tall.shape[0], tall.grid.step
     fits = step * max(1, runtime.budget.half // 2 // (tall.nbytes // n * step))
     sums: list[Rows] = []
     for window in Grid(n, n if isinstance(tall, MemoryRows) else fits):
         last, result = window.stop == n, runtime.allocate(matrix.grid, (tall.width,), tall.dtype)
-        kernel = partial(
-            _multiply, _hold(runtime, tall, window), window, len(sums), finish if last else None
-        )
-        runtime.run(
-            "product", kernel, matrix, *sums, *others * last, into=[result], task_bytes=50e6
-        )
+        kernel = partial(_multiply, len(sums), finish if last else None)
+        inputs = matrix, runtime.halo(tall, window), *sums, *others * last
+        runtime.run("product", kernel, *inputs, into=[result], task_bytes=50e6)
         sums = [result]
-        del kernel
+        del inputs
     return result
 
 
-def _hold(runtime: Runtime, tall: Rows, window: Span) -> Callable[[], Array]:
-    """Return what gives a task the window, which each process reads once."""
-    if runtime.cluster or isinstance(tall, MemoryRows):
-        return partial(runtime.cached(tall).block, window)
-    held = MemoryRows(
-        aligned((window.stop - window.start, tall.width), tall.dtype, None),
-        Grid(window.stop - window.start, tall.grid.step),
-    )
-
-    def read(span: Span) -> Array:
-        return tall.read(window.start + span.start, window.start + span.stop)
-
-    runtime.run("window", read, held.grid, into=[held])
-    return held.whole
-
-
 def _multiply(
-    read: Callable[[], Array],
-    window: Span,
-    begun: int,
-    finish: Callable[..., Array] | None,
-    block: Sparse,
-    *others: Array,
+    begun: int, finish: Callable[..., Array] | None, block: Sparse, tall: Halo, *others: Array
 ) -> Array:
-    product = _add_product(block, read(), window, *others[:begun])
+    product = _add_product(block, tall.holding(block.indices), tall.window, *others[:begun])
     return finish(product, *others[begun:]) if finish else product
 
 

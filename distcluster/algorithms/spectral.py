@@ -9,11 +9,12 @@ import numpy as np
 
 from distcluster.algorithms import affinities
 from distcluster.algorithms.dense import DenseAffinity, build_affinity, inverse_root
+from distcluster.algorithms.distinct import Nodes
 from distcluster.algorithms.em import Data
 from distcluster.algorithms.embedder import Embedded, Embedder
 from distcluster.algorithms.extension import ByFunction, ByNeighbors
-from distcluster.algorithms.graph import Graph, runtime_for
-from distcluster.algorithms.neighbors import Index, Nodes
+from distcluster.algorithms.graph import Graph
+from distcluster.algorithms.neighbors import Index
 from distcluster.algorithms.sparse import block_product
 from distcluster.algorithms.tiles import (
     FunctionTiles,
@@ -30,7 +31,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import take
 from distcluster.kernels.frame import Frame
 from distcluster.storage.record import fingerprint
-from distcluster.storage.rows import Grid, MemoryRows, Rows, Span
+from distcluster.storage.rows import Grid, MemoryRows, Rows, Span, constant
 from distcluster.storage.stage import Stage
 
 
@@ -40,9 +41,9 @@ def gaussian(
     runtime, grid = embedder.runtime, _tiles_that_fit(embedder.runtime, points.shape[0], store)
     build = partial(affinities.scaled_points, runtime, points, gamma is None)
     found = runtime.stage("scales", gamma is None, affinities.ScaledPoints, build)
-    rates = found.rates * (1 if gamma is None else np.sqrt(gamma) / frame.scale)
-    shared = runtime.share(MemoryRows(np.minimum(rates, 1e15).astype(np.float32)))
-    tiles = GaussianTiles(grid, runtime.materialize(points, grid=grid), shared)
+    factor = 1 if gamma is None else np.sqrt(gamma) / frame.scale
+    rates = found.rates.map(lambda x: np.minimum(factor * x, 1e15), dtype=np.float32)
+    tiles = GaussianTiles(grid, *(runtime.materialize(x, grid=grid) for x in (points, rates)))
     embedded = _dense(embedder, tiles, gamma, store)
     coordinates = take(runtime, embedded.rows, found.first_row)
     extension = ByNeighbors(frame, Index(**found.index), coordinates, embedder.unit, True)
@@ -83,7 +84,8 @@ def given_graph(embedder: Embedder, build: Callable[[], Graph]) -> Embedded:
     graph = embedder.runtime.stage("affinity", "graph", Graph, lambda _: build())
     if not graph.entries:
         raise ValueError("No row has any affinity to another: the graph has no edges.")
-    embedded = embedder.sparse(graph, np.ones(len(graph.degrees)), None)
+    grid = graph.matrix.grid
+    embedded = embedder.sparse(graph, constant(1, grid), grid.n, None)
     return replace(embedded, affinity=graph.matrix)
 
 
@@ -93,11 +95,12 @@ def neighbors(embedder: Embedder, points: Rows, frame: Frame, count: int) -> Emb
         "affinity", ("neighbors", count), affinities.NeighborGraph, build
     )
     index, nodes, graph = Index(**found.index), Nodes(**found.nodes), Graph(**found.graph)
-    by_node = embedder.sparse(graph, nodes.copies, index.points)
-    runtime = runtime_for(embedder.runtime, graph.entries)
+    runtime, by_node = (
+        embedder.runtime,
+        embedder.sparse(graph, nodes.copies, points.shape[0], index.points),
+    )
     # Copies share their node's entry, so that the vectors keep their length.
-    shares = runtime.share(MemoryRows(nodes.copies[:, None] ** -0.5))
-    vectors = runtime.materialize(by_node.spectrum.vectors.map(np.multiply, shares))
+    vectors = runtime.materialize(by_node.spectrum.vectors.map(_among_copies, nodes.copies))
     return replace(
         by_node,
         spectrum=replace(by_node.spectrum, vectors=take(runtime, vectors, nodes.of_row)),
@@ -107,24 +110,32 @@ def neighbors(embedder: Embedder, points: Rows, frame: Frame, count: int) -> Emb
     )
 
 
+def _among_copies(vectors: Array, copies: Array) -> Array:
+    return vectors * copies[:, None] ** -0.5
+
+
 def landmarks(embedder: Embedder, points: Rows, frame: Frame, count: int) -> Embedded:
     """With Z D^-½ as the factor, `A` has the eigenvalues of D^-½ ZᵀZ D^-½."""
     runtime = embedder.runtime
     build = partial(affinities.landmarks, runtime, points, count)
     found = runtime.stage("affinity", ("landmarks", count), affinities.Landmarks, build)
-    index, graph = Index(**found.index).in_memory(), Graph.of(MemoryRows(found.gram))
-    local = replace(embedder, runtime=runtime.on_client())
-    by_node = local.sparse(graph, found.masses, index.points, factored=True)
-    spectrum, scales = by_node.spectrum, inverse_root(graph.degrees)
+    index, graph = Index(**found.index).in_memory(), Graph.of(runtime, MemoryRows(found.gram))
+    masses, n = MemoryRows(found.masses), points.shape[0]
+    by_node = embedder.sparse(graph, masses, n, index.points, factored=True)
+    spectrum, scales = by_node.spectrum, inverse_root(graph.degrees.whole())
     lifted = scales[:, None] * spectrum.vectors.whole() * inverse_root(spectrum.values - 1e-12)
     lift = partial(block_product, tall=MemoryRows(lifted.astype(np.float32)))
     vectors = found.factor.map(lift, tail=lifted.shape[1:], sparse=False)
     extension = ByNeighbors(frame, index, MemoryRows(by_node.rows.whole()), embedder.unit, False)
+
+    def placed(shares: Rows) -> Rows:
+        return shares.map(extension.mean, tail=by_node.rows.shape[1:], sparse=False)
+
     return replace(
         by_node,
         spectrum=replace(spectrum, vectors=vectors),
-        rows=found.factor.map(extension.mean, tail=by_node.rows.shape[1:], sparse=False),
-        sample=Data(MemoryRows(extension.mean(found.sample)), MemoryRows(found.weights)),
+        rows=placed(found.factor),
+        sample=Data(placed(found.sample), found.weights),
         affinity=found.factor.map(partial(_scale_columns, scales.astype(np.float32))),
         extension=extension,
     )

@@ -139,8 +139,8 @@ def _identity(runtime: Runtime, dataset: Dataset, rows_digest: str | None = None
     ]
     layout = dataset.layout
     return fingerprint(
-        rows_digest or digest(runtime, runtime.share(dataset.rows)),
-        [x and digest(runtime.on_client(), _in_standard_blocks(x)) for x in others],
+        rows_digest or digest(runtime, dataset.rows),
+        [x and digest(runtime, _in_standard_blocks(x)) for x in others],
         [dataset.feature_names, dataset.classes, dataset.n_samples],
         layout and [layout.shape, {k: v.values.astype(str) for k, v in layout.coords.items()}],
     )
@@ -174,7 +174,7 @@ def _require_same_settings(request: Request, record: Mapping[str, Any], model: E
 def _require_intact(runtime: Runtime, record: Mapping[str, Any]) -> None:
     try:
         for rows in (x for x in record.values() if isinstance(x, Rows)):
-            digest(runtime.on_client(), rows)
+            digest(runtime, rows)
     except DamagedStoreError as error:
         raise ValueError(f"{error} Replace the run with --overwrite.") from None
 

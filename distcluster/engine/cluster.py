@@ -2,30 +2,35 @@
 
 import contextlib
 import logging
+import pickle
 import pkgutil
 import time
 import uuid
-import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import Any
 
 import dask
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
+from dask.task_spec import Task, TaskRef
 from dask.utils import format_bytes
+from distributed import KilledWorker
+from distributed.comm.core import CommClosedError
 
 from distcluster import __version__
 from distcluster.engine import worker
-from distcluster.engine.job import Forest, Job, share_out
+from distcluster.engine.job import Forest
 from distcluster.engine.memory import LIBRARIES, Pool
+from distcluster.engine.schedulers import Advance, Workers
+from distcluster.engine.shipping import identity
+from distcluster.engine.tasks import PassGraph, share_out
 from distcluster.storage.outage import seconds
 from distcluster.storage.rows import Rows
 from distcluster.storage.store import Store
 
-BLOCKS_PER_TASK = 16
-TASKS_PER_THREAD = 2, 16  # Few keep a short pass quick; more let a late worker take a share.
-FAN_IN = 8
-INLINE_BYTES = 50_000
+FAN_IN = 8  # Merging fewer at a time makes more round trips, and more makes one worker wait.
+INLINE_BYTES = 50_000  # Larger parameters are worth a task of their own.
 POLL_SECONDS = 0.5
 STALL_SECONDS = 5  # Dask has by then spilled and collected whatever it can.
 
@@ -34,52 +39,51 @@ class ClusterError(OSError):
     """The scheduler is gone, or workers keep dying."""
 
 
-class Cluster:
+class Cluster(Workers):
     """Each pass is a fresh, small graph whose lost results the scheduler can rebuild."""
 
     def __init__(self, client: Any) -> None:
-        self.client = client
-        self.cached: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-        """What workers may keep blocks for, by its name in the pool."""
-        self._needs = worker.Needs(__version__)
+        super().__init__()
+        self.client, self.get = client, client.get
         self._input: Rows | None = None
-        self._known: set[str] = set()
+        self._threads: dict[str, int] = {}
         with self._explained():
-            self._workers()
+            self._count_workers()
 
-    def smallest_worker(self) -> tuple[int | None, int]:
-        """Return the least memory (None if unlimited) and the most threads of any worker."""
+    def smallest(self) -> tuple[int | None, int]:
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
         limits = [worker["memory_limit"] for worker in workers if worker["memory_limit"]]
         return min(limits, default=None), max((w["nthreads"] for w in workers), default=1)
 
     def require_store(self, store: Store) -> None:
-        """Make sure that every worker, now and later, can read and write the run's scratch."""
-        if self._needs.store is None:
+        if self.needs.store is None:
             store.write("client", [b"seen"])
             self._require(store=Store(store.url))
 
     def require_input(self, rows: Rows) -> None:
-        """Make sure that every worker, now and later, sees the input: the first rows named here."""
         if self._input is not None:
             return
         self._input = rows  # Whatever it reads from must last as long as workers may join.
-        if not rows.in_memory and len(rows.grid) > 1:
-            source = _pickled(rows)
+        if not rows.in_memory:
+            source = pickle.dumps(rows)
             self._require(source=(source, worker.first_row(source)))
 
     def run(
-        self, name: str, job: Job, at_once: int, pool: Pool, advance: Callable[[int], None]
-    ) -> Forest:
-        order = worker.Order(_pickled(job), at_once, self._needs, pool, frozenset(self.cached))
+        self, name: str, order: worker.Order, count: int, each: int, advance: Advance | None
+    ) -> list[Forest]:
         with self._explained():
-            folds, roots = self._submit(name.split()[0], order, len(job.grid))
+            if time.monotonic() > self._counted + POLL_SECONDS:
+                self._count_workers()
+            graph, layers = self._graph(name, order, count, each)
+            keys = list(dict.fromkeys([*graph.roots, *(graph.folds if advance else ())]))
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+                futures = dict(zip(keys, self.client.get(layers, keys, sync=False), strict=True))
             try:
-                self._wait(folds, roots, advance)
-                return job.join(self.client.gather(roots))
+                self._wait(graph, futures, advance)
+                return list(self.client.gather([futures[key] for key in graph.roots]))
             finally:
                 # A traceback would keep the futures alive, and their tasks running.
-                for future in (*folds, *roots):
+                for future in futures.values():
                     future.release()
 
     def close(self, pool: Pool) -> None:
@@ -87,16 +91,16 @@ class Cluster:
             with contextlib.suppress(OSError):
                 self.client.run(worker.finish, pool, on_error="ignore")
 
-    def _workers(self) -> dict[str, int]:
-        """Return each worker's threads, once there is a worker."""
+    def _count_workers(self) -> None:
+        """Find each worker's threads, once there is a worker."""
         if self.client.status != "running":
             raise CancelledError  # A question would wait for the connection to time out.
-        while not (workers := self.client.nthreads()):
+        while not (threads := self.client.nthreads()):
             self._await_worker()
-        if new := sorted(workers.keys() - self._known):
+        if new := sorted(threads.keys() - self._threads.keys()):
             self._require_version(new)
-            self._known.update(new)
-        return dict(workers)
+        self._threads, self._counted = dict(sorted(threads.items())), time.monotonic()
+        self.slots = sum(threads.values())
 
     def _await_worker(self) -> None:
         patience, address = seconds("no-workers", 600), self.client.scheduler.address
@@ -134,56 +138,49 @@ class Cluster:
                 )
 
     def _require(self, **more: Any) -> None:
-        needs = replace(self._needs, **more)
+        needs = replace(self.needs, **more)
         with self._explained():
             answers = self.client.run(worker.check_aside, needs, on_error="return")
         for answer in answers.values():  # A worker that dies meanwhile is no reason to stop.
             if isinstance(answer, worker.UnfitWorkerError):
                 raise answer
-        self._needs = needs
+        self.needs = needs
 
-    def _submit(
-        self, name: str, order: worker.Order, count: int
-    ) -> tuple[dict[Any, int], list[Any]]:
-        """Return the tasks that fold blocks, with their sizes, and the roots of their merges."""
-        token, submit = uuid.uuid4().hex, self.client.submit
-        workers = sorted(self._workers().items())
-        slots = [address for address, n in workers for _ in range(min(n, order.at_once))]
-        least, most = TASKS_PER_THREAD
-        each = min(most, max(least, count // (BLOCKS_PER_TASK * len(slots))))
-        ranges = share_out(count, each * len(slots))
+    def _graph(
+        self, name: str, order: worker.Order, count: int, each: int
+    ) -> tuple[PassGraph, HighLevelGraph]:
+        slots = [x for x, n in self._threads.items() for _ in range(min(n, order.at_once))]
         shared: Any = order
-        if len(order.job) > INLINE_BYTES:
+        others: dict[Any, Any] = {}
+        if len(order.job) > INLINE_BYTES and count > 1:
             # As a task's result, it travels once to each worker and survives the loss of any.
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
-                shared = submit(worker.hand_out, order, key=f"parameters-{token}")
-        folds = {}
-        for i, blocks in enumerate(ranges):
-            # The same blocks go to the same worker in each pass, which may have them cached.
-            place = {"workers": [slots[i * len(slots) // len(ranges)]], "allow_other_workers": True}
-            key = (f"{name}-{token}", i)
-            folds[submit(worker.fold, shared, blocks, key=key, **place)] = len(blocks)
-        level, depth = list(folds), 0
-        while len(level) > FAN_IN:
-            depth += 1
-            level = [
-                submit(
-                    worker.join, shared, *level[i : i + FAN_IN], key=(f"merge-{token}", depth, i)
-                )
-                for i in range(0, len(level), FAN_IN)
-            ]
-        return folds, level
+            key = f"parameters-{uuid.uuid4().hex}"
+            shared, others = TaskRef(key), {key: Task(key, identity, order)}
+        graph = PassGraph(name, worker.fold, share_out(count, each * len(slots)), shared)
+        if order.merges:
+            graph.merge(worker.join, FAN_IN, 1)
+        others |= graph.tasks
+        # The same blocks go to the same worker in each pass, which may have them cached.
+        placed: dict[str, dict[Any, Any]] = {}
+        for key, blocks in graph.folds.items():
+            address = slots[(blocks.start + blocks.stop) * len(slots) // (2 * count)]
+            placed.setdefault(address, {})[key] = others.pop(key)
+        layers = {
+            address: MaterializedLayer(tasks, {"workers": [address], "allow_other_workers": True})
+            for address, tasks in placed.items()
+        }
+        layers["others"] = MaterializedLayer(others)
+        return graph, HighLevelGraph(layers, {name: set() for name in layers})
 
-    def _wait(
-        self, folds: dict[Any, int], roots: list[Any], advance: Callable[[int], None]
-    ) -> None:
-        pending, moved = dict(folds), time.monotonic()
-        while pending or not all(future.done() for future in roots):
+    def _wait(self, graph: PassGraph, futures: dict[Any, Any], advance: Advance | None) -> None:
+        pending, moved = dict(futures), time.monotonic()
+        while pending:
             try:
-                for root in roots:
-                    root.exception(POLL_SECONDS)
+                for key in graph.roots:
+                    if futures[key].exception(POLL_SECONDS):
+                        break
             except TimeoutError:
-                self._workers()  # Says so if the last one has gone.
+                self._count_workers()  # Says so if the last one has gone.
                 if not self._is_stalled():
                     moved = time.monotonic()
                 elif time.monotonic() > moved + STALL_SECONDS:
@@ -192,18 +189,15 @@ class Cluster:
                         "nothing to give back. The libraries alone take about "
                         f"{format_bytes(LIBRARIES)}: give each worker 1 GB of memory or more."
                     ) from None
-            for future in [future for future in pending if future.done()]:
-                if future.status in ("error", "cancelled"):
-                    self._workers()  # A newcomer that lacks this version explains any error.
+            for key in [key for key, future in pending.items() if future.done()]:
+                if (future := pending.pop(key)).status in ("error", "cancelled"):
+                    self._count_workers()  # A newcomer that lacks this version explains any error.
                     future.result()
-                advance(pending.pop(future))
-                moved = time.monotonic()
+                if advance and key in graph.folds:
+                    advance(len(graph.folds[key]))
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-        from distributed import KilledWorker
-        from distributed.comm.core import CommClosedError
-
         try:
             yield
         except KilledWorker as error:
@@ -221,9 +215,3 @@ class Cluster:
                 "The connection to the scheduler was lost. When it is back, run again: what was "
                 "finished in work_dir is kept."
             ) from error
-
-
-def _pickled(value: Any) -> bytes:
-    from distributed.protocol.pickle import dumps
-
-    return bytes(dumps(value))

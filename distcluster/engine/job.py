@@ -1,7 +1,7 @@
 """What a pass does to a range of blocks, wherever it runs."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -51,11 +51,11 @@ class Job:
             for number in blocks:
                 if number + 1 in blocks:
                     self._expect(self.grid.span(number + 1))
-                self._graft(forest, (number, 1, self._apply(self.grid.span(number))))
+                self._graft(forest, (number, 1, self.apply(self.grid.span(number))))
                 on_block()
         return forest
 
-    def join(self, forests: Iterable[Forest]) -> Forest:
+    def join(self, *forests: Forest) -> Forest:
         """Merge the results of adjacent ranges."""
         joined: Forest = []
         for forest in forests:
@@ -71,10 +71,13 @@ class Job:
             if isinstance(source, Rows):
                 source.expect(span)
 
-    def _apply(self, span: Span) -> Any:
+    def apply(self, span: Span) -> Any:
         if self.resume and all(output.has(span) for output in self.outputs):
             return None
-        result = self.kernel(*(patiently(source.block, span) for source in self.inputs))
+        return self.deliver(span, self.kernel(*(patiently(x.block, span) for x in self.inputs)))
+
+    def deliver(self, span: Span, result: Any) -> Any:
+        """Put what the kernel made of a block into the outputs, and return its summary."""
         if not self.outputs:
             return result
         parts = result if isinstance(result, tuple) else (result,)
@@ -93,7 +96,6 @@ class Job:
         return self.merge(left, right) if self.merge else None
 
 
-def share_out(count: int, tasks: int) -> list[range]:
-    """Cut `count` blocks into at most `tasks` ranges of nearly equal length."""
-    tasks = min(count, tasks)
-    return [range(count * i // tasks, count * (i + 1) // tasks) for i in range(tasks)]
+def grid_of(part: Any) -> Grid:
+    """The blocks of an input or an output."""
+    return part if isinstance(part, Grid) else part.grid  # type: ignore[no-any-return]

@@ -3,7 +3,7 @@
 import threading
 import uuid
 import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -94,6 +94,12 @@ class Pool:
                 self._here.used += nbytes
             return fits
 
+    def charge(self, holder: object, nbytes: int) -> bool:
+        """Reserve memory, if there is room, for as long as its holder lives."""
+        if fits := self.reserve(nbytes):
+            weakref.finalize(holder, self.give_back, nbytes)
+        return fits
+
     def give_back(self, nbytes: int) -> None:
         with _lock:
             if self.token in _holdings:
@@ -104,6 +110,13 @@ class Pool:
             self.take(key)
             if self.reserve(nbytes, share):
                 self._here.cached[key] = value, nbytes
+
+    def shared[Value](self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """What the tasks of one pass have in common, and so is charged to them."""
+        with _lock:
+            if key not in self._here.cached:
+                self._here.cached[key] = make(), 0
+            return self._here.cached[key][0]  # type: ignore[no-any-return]
 
     def peek(self, key: Hashable) -> Any:
         return self._here.cached.get(key, (None, 0))[0]
@@ -146,8 +159,8 @@ class Memo:
 class CachedRows(Rows):
     """Rows whose blocks stay in the process that read them, while there is room."""
 
-    def __init__(self, source: Rows, pool: Pool) -> None:
-        self.source, self.pool, self.name = source, pool, uuid.uuid4().hex
+    def __init__(self, source: Rows, pool: Pool, share: float = CACHE_SHARE) -> None:
+        self.source, self.pool, self.share, self.name = source, pool, share, uuid.uuid4().hex
         self.shape, self.dtype, self.grid = source.shape, source.dtype, source.grid
         self.sparse, self.in_memory = source.sparse, source.in_memory
 
@@ -161,8 +174,11 @@ class CachedRows(Rows):
             block = self.source.read(start, stop)
             if not self.sparse and block.base is not None and block.base.nbytes > 2 * block.nbytes:
                 block = block.copy()  # A view would keep alive more than it is charged for.
-            self.pool.keep(key, block, size_of(block), CACHE_SHARE)
+            self.pool.keep(key, block, size_of(block), self.share)
         return block
+
+    def excerpt(self, start: int, stop: int) -> Block:
+        return self.source.excerpt(start, stop)
 
     def expect(self, span: Span) -> None:
         if self.pool.peek((self.name, span.start, span.stop)) is None:
@@ -181,9 +197,9 @@ class HeldRows(BlockRows):
 
     def put(self, span: Span, block: Block) -> None:
         block = block.astype(self.dtype, copy=False)
-        if self.pool.reserve(nbytes := size_of(block)):
+        if self.pool.charge(self, size_of(block)):
             self._held[span.number] = block
-            weakref.finalize(self, self.pool.give_back, nbytes)
+            self.held_bytes = sum(map(size_of, list(self._held.values())))
         else:
             self.spill.put(span, block)
 

@@ -7,6 +7,7 @@ import os
 import pickle
 import platform
 import socket
+import sys
 import threading
 from dataclasses import dataclass, field
 from typing import Any
@@ -42,7 +43,7 @@ class UnfitWorkerError(OSError):
 class Needs:
     """What a run asks of every worker. It travels with each pass, so late ones are checked too."""
 
-    version: str
+    version: str = __version__
     store: Store | None = None
     """A folder in which the client has written the file `client`."""
     source: tuple[bytes, str] | None = None
@@ -54,6 +55,7 @@ class Order:
     """One pass. The job stays pickled, so that the scheduler need not import its kernels."""
 
     job: bytes
+    merges: bool
     at_once: int
     needs: Needs
     pool: Pool
@@ -120,11 +122,7 @@ def fold(order: Order, blocks: range) -> Forest:
 
 
 def join(order: Order, *forests: Forest) -> Forest:
-    return pickle.loads(order.job).join(forests)  # type: ignore[no-any-return]
-
-
-def hand_out(order: Order) -> Order:
-    return order
+    return pickle.loads(order.job).join(*forests)  # type: ignore[no-any-return]
 
 
 def finish(pool: Pool) -> None:
@@ -161,9 +159,14 @@ def _serve(order: Order) -> None:
 
 def _stop_if_cancelled() -> None:
     """Dask lets a cancelled task run on, but this one would write into a store that is going."""
+    if "distributed.worker" not in sys.modules:
+        return
     from distributed import Reschedule, get_worker
 
-    worker = get_worker()
+    try:
+        worker = get_worker()
+    except ValueError:  # A process of Dask's pool.
+        return
     task = worker.state.tasks.get(worker.get_current_task())
     if task is None or task.state == "cancelled":
         raise Reschedule  # Not an error, in case the scheduler has since asked for it again.

@@ -30,7 +30,7 @@ from distcluster.estimators.inputs import (
 from distcluster.readers.dask_input import map_rows
 from distcluster.readers.dataset import Dataset
 from distcluster.readers.source import PACKAGE, open_dataset
-from distcluster.storage.rows import Grid, Rows, slice_rows, stack
+from distcluster.storage.rows import Grid, Rows, places, slice_rows, stack
 
 
 class Output(NamedTuple):
@@ -156,17 +156,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"{self.n_features_in_} features as input."
             )
 
-    def _guarded(self, output: Output, dtype: Any, places: Places) -> Callable[..., Array]:
+    def _guarded(self, output: Output, dtype: Any, known: Places) -> Callable[..., Array]:
         prepared = partial(_prepared, self._preparation, output.function, dtype)
-        return partial(apply_where_complete, prepared, self.missing == "skip", places)
+        return partial(apply_where_complete, prepared, self.missing == "skip", known)
 
     def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str) -> Rows:
         """One of `_outputs` for each of a dataset's rows, computed when it is read."""
-        output, rows = self._outputs()[name], widened(runtime.share(dataset.rows))
+        output, rows = self._outputs()[name], widened(dataset.rows)
         dtype = output.dtype or rows.dtype
         guarded = self._guarded(output, dtype, places_of(dataset))
-        empty = [runtime.share(dataset.empty)] if dataset.empty else []
-        return rows.map(guarded, _Starts(rows), *empty, tail=output.tail, dtype=dtype, sparse=False)
+        empty = [dataset.empty] if dataset.empty else []
+        return rows.map(
+            guarded, places(rows.grid), *empty, tail=output.tail, dtype=dtype, sparse=False
+        )
 
     def _apply(self, X: Any, name: str) -> Any:
         if is_a(X, "dask.array", "Array") and X.ndim == 2:  # Stay lazy: nothing need be stored.
@@ -176,7 +178,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return map_rows(X, self._guarded(output, dtype, Places()), output.tail, dtype)
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
-            runtime = runtime.on_client() if dataset.row_chunks is None else runtime
             try:
                 return dataset.present(name, self._output_rows(runtime, dataset, name), runtime)
             except MissingValuesError:  # Only one block's are known so far.
@@ -238,13 +239,3 @@ def _prepared(
 def _sums(values: Array, weights: Array | None = None) -> Array:
     weights = np.where(np.isnan(values), 0.0, 1.0 if weights is None else weights)
     return np.array([values[weights > 0] @ weights[weights > 0], weights.sum()])
-
-
-class _Starts(Rows):
-    """Tells a mapped function where its block begins."""
-
-    def __init__(self, like: Rows) -> None:
-        self.shape, self.dtype, self.grid = like.shape[:1], np.dtype(int), like.grid
-
-    def read(self, start: int, stop: int) -> int:
-        return start

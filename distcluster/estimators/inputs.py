@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from distcluster.algorithms.em import Data
-from distcluster.algorithms.missing import Places, Restored, Selected, Selection, excused
+from distcluster.algorithms.missing import Places, Restored, Selected, Selection, complete, excused
 from distcluster.algorithms.preparation import Preparation, Recipe, swamping, widened
 from distcluster.algorithms.survey import Gaps, Survey, survey
 from distcluster.arrays import Array
@@ -42,7 +42,7 @@ def prepare(
     A fit that carries on from another passes that one's `preparation`.
     """
     require_rows(dataset)
-    rows = widened(runtime.share(dataset.rows))
+    rows = widened(dataset.rows)
     weights = open_weights(runtime, sample_weight, rows.shape[0])
     rows, selection, notes = runtime.cached(rows), None, []
     seen = survey(runtime, rows, weights)
@@ -54,7 +54,7 @@ def prepare(
         if seen.gaps.rows == rows.shape[0]:
             advice = f" {notes[0]} Leave those columns out." if notes else ""
             raise ValueError(f"No row is left.{advice}")
-        selection = Selection(runtime, rows)
+        selection = Selection(runtime, rows.map(complete, tail=(), dtype=bool, sparse=False))
         rows, weights = Selected(rows, selection), weights and Selected(weights, selection)
         seen = survey(runtime, rows, weights)
     if not seen.columns.weight:
@@ -88,10 +88,8 @@ def places_of(dataset: Dataset) -> Places:
 
 def gaps_of(runtime: Runtime, dataset: Dataset) -> Gaps | None:
     """The missing values of all rows but the empty ones."""
-    rows = widened(runtime.share(dataset.rows))
-    return survey(
-        runtime, rows.map(excused, runtime.share(dataset.empty)) if dataset.empty else rows
-    ).gaps
+    rows = widened(dataset.rows)
+    return survey(runtime, rows.map(excused, dataset.empty) if dataset.empty else rows).gaps
 
 
 def require_rows(dataset: Dataset) -> None:
@@ -121,7 +119,7 @@ def open_weights(runtime: Runtime, sample_weight: Any, n: int) -> Rows | None:
         raise ValueError(
             f"sample_weight must have shape ({n},), one for each row, not {array.shape}."
         )
-    return runtime.share(column).map(_checked_weights, tail=(), dtype=np.float64)
+    return column.map(_checked_weights, tail=(), dtype=np.float64)
 
 
 def _checked_weights(column: Array) -> Array:

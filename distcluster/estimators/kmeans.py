@@ -11,10 +11,10 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 
 from distcluster.algorithms.choosing import Choice, by_silhouette
-from distcluster.algorithms.coreset import random_rows
 from distcluster.algorithms.em import History
 from distcluster.algorithms.kmeans import in_long_blocks, kmeans, sample_for, seeds
 from distcluster.algorithms.lloyd import Lloyd
+from distcluster.algorithms.seeding import random_rows
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters as rule
@@ -178,8 +178,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         origin = prepared.preparation.origin
         if isinstance(self.init, str):
             sample = sample_for(runtime, data, columns.weight, k, self.seed_)
-            rng = np.random.default_rng(self.seed_)
-            starts = [random_rows(sample, k, rng) for _ in range(restarts)]
+            starts = [random_rows(runtime, sample, k, [self.seed_, 6, i]) for i in range(restarts)]
         else:
             starts = [self.init]
             if callable(self.init):

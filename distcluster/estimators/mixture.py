@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from distcluster.algorithms.choosing import Choice, by_bic
-from distcluster.algorithms.coreset import random_rows
 from distcluster.algorithms.em import History
 from distcluster.algorithms.kmeans import sample_for
 from distcluster.algorithms.mixture import (
@@ -24,6 +23,7 @@ from distcluster.algorithms.mixture import (
     mixture,
 )
 from distcluster.algorithms.mixture_search import starts_for
+from distcluster.algorithms.seeding import random_rows
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.estimators import parameters as rule
@@ -290,8 +290,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             starts = starts_for(runtime, data, seen, family, k, self.n_init, self.seed_)
         else:
             sample = sample_for(runtime, data, seen.columns.weight, k, self.seed_)
-            rng = np.random.default_rng(self.seed_)
-            centers = [random_rows(sample, k, rng) for _ in range(self.n_init)]
+            centers = [
+                random_rows(runtime, sample, k, [self.seed_, 6, i]) for i in range(self.n_init)
+            ]
             starts = from_centers(runtime, data, family, seen, centers)
         return [replace(start, **given) for start in starts]
 

@@ -48,7 +48,7 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
     # A dense affinity is streamed, and all else is cached as far as the limit allows.
     cached = size + sum(parts.values()) - parts["copy of the input"]
     cached -= parts["affinity"] if affinity == "rbf" else 0
-    tasks = runtime.threads.count * (TASK_BYTES + 2 * block)
+    tasks = runtime.threads * (TASK_BYTES + 2 * block)
     half = runtime.budget.half
     memory = (
         LIBRARIES

@@ -137,9 +137,7 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
         self._labeller = found.model
         labels = runtime.allocate(embedded.rows.grid, (), np.int32)
         kernel = partial(_count, self._label_function, k)
-        sizes = runtime.run(
-            "labels", kernel, runtime.share(embedded.rows), into=[labels], merge=np.add
-        )
+        sizes = runtime.run("labels", kernel, embedded.rows, into=[labels], merge=np.add)
         warn_if_fewer(sizes, k)
         results = {
             "labels": labels,

@@ -122,8 +122,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         if self.standardize or self.pca or self.metric != "euclidean":
             raise ValueError("standardize, pca and metric apply to features, not to an affinity.")
         if edges := dataset.edges:
-            pairs = runtime.share(edges.pairs)
-            weights = edges.weights and runtime.share(edges.weights)
+            pairs = edges.pairs
+            weights = edges.weights and edges.weights
             runtime.depend_on(edges.n_nodes, digest(runtime, pairs, *filter(None, [weights])))
             return spectral.given_graph(
                 embedder, partial(graph.from_edges, runtime, edges.n_nodes, pairs, weights)
@@ -133,7 +133,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
                 f"A precomputed affinity must be square, but this one is {n:,} × {columns:,}. For "
                 "features, leave affinity out; for a list of edges, use graph=True (--graph)."
             )
-        matrix = runtime.share(dataset.rows)
+        matrix = dataset.rows
         require_similarities(sampled_square(runtime, matrix))
         runtime.depend_on(digest(runtime, matrix))
         if matrix.sparse:
@@ -166,7 +166,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         self.history_, self.converged_ = History(spectrum.history), spectrum.converged
         self.n_passes_, self.n_iter_ = spectrum.products, len(spectrum.history)
         self.notes_ += embedded.notes
-        k, noise = embedded.k, 1e-9 if embedded.specks else 10 * DenseOperator.noise
+        k, noise = embedded.k, 1e-9 if embedded.components else 10 * DenseOperator.noise
         if not spectrum.converged:
             warn(
                 f"The eigenvectors had not converged after {spectrum.products} passes: their error "
@@ -174,9 +174,9 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
                 "spectrum at this number of clusters. Try another, or raise max_iter.",
                 ConvergenceWarning,
             )
-        elif embedded.specks and embedded.specks.parts > asked:
+        elif embedded.components and embedded.components.census.parts > asked:
             warn(
-                f"The affinity graph has {embedded.specks.parts:,} separate components, more than "
+                f"The affinity graph has {embedded.components.census.parts:,} separate components, more than "
                 f"the {asked} asked for, so which of them go together is arbitrary. Ask for more "
                 "clusters or, with features, more neighbours."
             )

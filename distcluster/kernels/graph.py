@@ -9,6 +9,7 @@ from distcluster.kernels.jit import compiled, inlined
 AHEAD = 1  # Rows between asking for parts of the tall matrix and using them.
 CACHE_BYTES = 2**25
 STRONG = 0.5  # Of a node's heaviest edge.
+FREE, ALONE = -1, -2  # In the place of a node's founder: yet to decide, and with no neighbours.
 
 
 @compiled
@@ -82,55 +83,67 @@ def _root(parents: Array, node: int) -> int:
 
 @compiled
 def join_components(indices: Array, indptr: Array, first: int, parents: Array) -> None:
-    """Unite the ends of each edge. A component's root is its lowest node."""
-    for i in range(len(indptr) - 1):
-        root = _root(parents, first + i)
+    """Point each of a block's nodes at the lowest that the block's own edges connect it to."""
+    for i in range(len(parents)):
+        root = _root(parents, i)
         for j in indices[indptr[i] : indptr[i + 1]]:
-            if j < first + i:
-                other = _root(parents, j)
+            if first <= j < first + i:
+                other = _root(parents, j - first)
                 parents[max(root, other)] = root = min(root, other)
+    for i in range(len(parents)):  # Parents precede their children, so one sweep flattens all.
+        parents[i] = parents[parents[i]]
 
 
-@compiled
-def flatten(parents: Array) -> None:
-    """Point each node at its root. Parents precede their children, so one sweep does it."""
-    for node in range(len(parents)):
-        parents[node] = parents[parents[node]]
+@inlined
+def _turn(node: int) -> int:
+    """A number for each node that looks random, and that no other has."""
+    mixed = np.uint64(node) * np.uint64(0x9E3779B97F4A7C15)
+    return (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
 
 
 @compiled
 def aggregate(
-    data: Array, indices: Array, indptr: Array, first: int, roots: Array, groups: Array, count: int
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    roots: Array,
+    founders: Array,
+    first: int,
+    own: Array,
 ) -> int:
-    """Put each free node (-1 in `groups`) in a group, and return the new number of groups.
+    """Let a block's free nodes decide, from all nodes' `founders`, and count those that wait.
 
-    `data * roots[column]` ranks a row's edges as their unnormalised weights would. A node founds
-    a group with its free, strongly tied neighbours if they are at least half of those ties, and
-    otherwise joins the group that it is most strongly tied to.
+    `data * roots[column]` ranks a row's edges as their unnormalised weights would. A node joins
+    a founder that it is strongly tied to, or a group if most of those ties lead to groups. Failing
+    that, it founds one when it comes before all its free neighbours.
     """
-    for i in range(len(indptr) - 1):
+    waiting = 0
+    for i in range(len(own)):
         node, entries = first + i, range(indptr[i], indptr[i + 1])
-        if groups[node] >= 0:
+        if own[i] != FREE:
             continue
         heaviest = 0.0
         for entry in entries:
             if indices[entry] != node:
                 heaviest = max(heaviest, data[entry] * roots[indices[entry]])
         free = taken = best = 0.0
+        choice, invited, leads = ALONE, False, True
         for entry in entries:
             j, weight = indices[entry], data[entry] * roots[indices[entry]]
-            if j != node and weight > STRONG * heaviest:
-                if groups[j] < 0:
-                    free += weight
-                else:
-                    taken += weight
-                    if weight > best:
-                        best, groups[node] = weight, groups[j]
-        if free >= taken and free > 0:
-            groups[node] = count
-            for entry in entries:
-                j = indices[entry]
-                if groups[j] < 0 and data[entry] * roots[j] > STRONG * heaviest:
-                    groups[j] = count
-            count += 1
-    return count
+            if j == node or weight <= STRONG * heaviest:
+                continue
+            if founders[j] == FREE:
+                free += weight
+                leads &= _turn(node) < _turn(j)
+            elif founders[j] >= 0:
+                taken += weight
+                founder = founders[j] == j
+                if founder > invited or (founder == invited and weight > best):
+                    choice, invited, best = founders[j], founder, weight
+        if invited or taken > free or not free:
+            own[i] = choice
+        elif leads:
+            own[i] = node
+        else:
+            waiting += 1
+    return waiting

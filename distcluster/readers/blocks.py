@@ -1,8 +1,7 @@
 """The one form that blocks leave the readers in, and rows put together from other rows."""
 
-import bisect
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import scipy.sparse as sp
 from distcluster.arrays import Block
 from distcluster.readers.dataset import even_chunks
 from distcluster.readers.options import flag
-from distcluster.storage.rows import Grid, Rows, Span, stack
+from distcluster.storage.rows import Grid, Rows, Span, overlaps, stack
 
 
 def plain_dtype(dtype: Any, what: str) -> np.dtype[Any]:
@@ -67,13 +66,6 @@ def grid_for(shape: tuple[int, ...], nnz: int | None = None) -> Grid:
 def chunk_sizes(shape: Sequence[int], chunks: Sequence[int]) -> list[tuple[int, ...]]:
     """The sizes of the chunks along each axis."""
     return [even_chunks(size, step) for size, step in zip(shape, chunks, strict=True)]
-
-
-def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """For pieces that begin at `edges`, give the number and own range of each that is needed."""
-    for i in range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)):
-        if edges[i] < edges[i + 1]:
-            yield i, max(start - edges[i], 0), min(stop, edges[i + 1]) - edges[i]
 
 
 class CsrRows(Rows):

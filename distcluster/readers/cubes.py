@@ -114,7 +114,7 @@ def open_cube(
     if not lazy:
         return dataset(MemoryRows(in_memory(matrix[:, columns])))
     matrix = matrix.rechunk({1: -1})[:, columns].rechunk({1: -1})
-    return dataset(*computed_rows(matrix, runtime.on_client() if private else runtime))
+    return dataset(*computed_rows(matrix, runtime, private))
 
 
 def _variables(

@@ -24,19 +24,6 @@ from distcluster.readers.spool import keep, small_bytes
 from distcluster.storage.rows import MemoryRows, Rows
 from distcluster.storage.store import Store
 
-COPIES_OF_A_CHUNK = 3
-
-
-def compute(tasks: list[Any], runtime: Runtime, task_bytes: float = 0) -> tuple[Any, ...]:
-    """Compute in one graph, so that what the tasks have in common is computed once."""
-    from dask.base import compute as dask_compute
-
-    if runtime.cluster:
-        return tuple(dask_compute(*tasks, scheduler=runtime.cluster.client))
-    fit = int(runtime.budget.half // (COPIES_OF_A_CHUNK * max(task_bytes, 1)))
-    threads = max(1, min(runtime.threads.count, fit))
-    return tuple(dask_compute(*tasks, scheduler="threads", num_workers=threads))
-
 
 def _dtype_of(X: Any) -> np.dtype[Any]:
     dtype = plain_dtype(np.float64 if X.dtype == object else X.dtype, "The array")
@@ -51,8 +38,8 @@ def _plain_chunk(chunk: Any, declared: np.dtype[Any]) -> Block:
     return plain(chunk, np.result_type(declared, own))
 
 
-def computed_rows(X: Any, runtime: Runtime) -> tuple[Rows, tuple[int, ...]]:
-    """Compute a Dask array, and return its rows and its row chunks.
+def computed_rows(X: Any, runtime: Runtime, private: bool = False) -> tuple[Rows, tuple[int, ...]]:
+    """Compute a Dask array, and return its rows and its row chunks. Only we can read a `private` one.
 
     Each task writes its own chunk as it is, so no chunking calls for a shuffle or for its sizes.
     """
@@ -65,7 +52,7 @@ def computed_rows(X: Any, runtime: Runtime) -> tuple[Rows, tuple[int, ...]]:
         dtype=object,
     )
     chunk_bytes = np.nan_to_num(np.prod([max(x) for x in X.chunks])) * dtype.itemsize
-    (makers,) = compute([written], runtime, 0 if hasattr(X._meta, "tocsr") else chunk_bytes)
+    (makers,) = runtime.compute([written], 0 if hasattr(X._meta, "tocsr") else chunk_bytes, private)
     # Only this process's store keeps the folder alive, so the tiles are made with it.
     bands = [tuple(make(store) for make in band) for band in makers]
     heights = tuple(band[0].shape[0] for band in bands)

@@ -11,7 +11,6 @@ import pyarrow as pa
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.readers.columns import SAMPLE_ROWS, Piece, Table, check_names
-from distcluster.readers.dask_input import compute
 from distcluster.readers.files import File
 from distcluster.readers.options import Options
 from distcluster.readers.spool import PIECE_BYTES
@@ -135,7 +134,7 @@ def computed_partitions(
     # Dask's later optimisations merge partitions, and then labels could not be assigned back.
     parts = frame.simplify().to_delayed(optimize_graph=False)
     write = delayed(partial(_write_partition, store, options), name="write-partition", pure=False)
-    lengths = compute([write(i, part) for i, part in enumerate(parts)], runtime)
+    lengths = runtime.compute([write(i, part) for i, part in enumerate(parts)])
     paths = [f"{store.url}/{i}.parquet" for i, length in enumerate(lengths) if length]
     if not paths:
         raise ValueError(f"{NAME} has no rows.")

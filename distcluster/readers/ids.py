@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.blocks import overlaps
 from distcluster.readers.spool import Spool
-from distcluster.storage.rows import Rows
+from distcluster.storage.rows import Rows, overlaps
 
 PIECE_ROWS = 2**16
 

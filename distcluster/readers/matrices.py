@@ -62,13 +62,13 @@ def _open_stored(
     rows: Rows = stored.rows
     notes, is_zarr = stored.notes, is_a(array, "zarr", "Array")
     step = rows.chunks[0] if is_zarr and isinstance(rows, ChunkedRows) else rows.grid.step
-    threads = runtime.cluster.smallest_worker()[1] if runtime.cluster else runtime.threads.count
+    threads = runtime.threads
     if isinstance(rows, ChunkedRows) and rows.band_bytes * threads > runtime.budget.half:
         notes.append(f"Chunks of shape {rows.chunks} are too tall to read by row, so were copied.")
         needed = 2 * np.prod(np.minimum(rows.chunks, rows.shape)) * rows.dtype.itemsize
         runtime.budget.require(needed, "Decoding one chunk", "Save the array in smaller chunks")
         lazy = stored.as_dask(rows.chunks)
-        rows = computed_rows(lazy, runtime.on_client() if stored.private else runtime)[0]
+        rows = computed_rows(lazy, runtime, stored.private)[0]
     else:
         rows = stored.packing.applied(keep(rows, runtime) if rows.in_memory else rows)
     # Results in chunks of a few rows each would make a graph that takes longer than the fit.

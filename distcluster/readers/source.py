@@ -157,6 +157,7 @@ def open_dataset(X: Any, runtime: Runtime, fitted_names: Sequence[str] | None = 
         size = {"rows": dataset.rows.shape[0], "features": dataset.rows.shape[1]}
     storage = {"dtype": str(dataset.rows.dtype), "sparse": dataset.rows.sparse}
     dataset.description.update({"format": "array", **dataset.description}, **size, **storage)
+    runtime.require_input(dataset.rows)
     for doubt in dataset.warnings:
         warnings.warn(doubt, skip_file_prefixes=(PACKAGE,))
     return dataset

@@ -29,7 +29,7 @@ def in_order[Item, Result](
 ) -> Iterator[Result]:
     """Map over pieces on this process's threads, with only a few in memory at once."""
     fit = runtime.budget.half // (COPIES_OF_A_PIECE * PIECE_BYTES)
-    threads = max(1, min(runtime.threads.count, fit))
+    threads = max(1, min(runtime.threads, fit))
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads, thread_name_prefix="distcluster-read") as pool:
         for item in items:

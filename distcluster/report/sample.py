@@ -54,7 +54,7 @@ def draw(runtime: Runtime, rows: Rows, labels: Rows, sizes: Array, described: Ar
     rates[described], rates[-1] = np.maximum(rates[0], least / sizes[described]), 0
     slots = np.full(len(rates), len(described))
     slots[described] = np.arange(len(described))
-    inputs = rows.grid, runtime.share(rows), runtime.share(labels)
+    inputs = rows.grid, rows, labels
     kernel = partial(_draw, rates, slots, len(described))
     sample: Sample = runtime.run("sample", kernel, *inputs, merge=Sample.merge)
     return sample

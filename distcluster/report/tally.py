@@ -62,6 +62,6 @@ def cluster_count(model: Estimator) -> int:
 
 def tally(runtime: Runtime, dataset: Dataset, model: Estimator, labels: Rows) -> Tally:
     kernel = partial(Tally.of, cluster_count(model), max(1, len(dataset.classes or ())))
-    inputs = [runtime.share(rows) for rows in (labels, dataset.truth) if rows]
+    inputs = [rows for rows in (labels, dataset.truth) if rows]
     counted: Tally = runtime.run("count", kernel, *inputs, merge=Tally.merge)
     return counted

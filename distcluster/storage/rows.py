@@ -1,8 +1,11 @@
 """Tall matrices that are read a range of rows at a time."""
 
+import bisect
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,6 +77,8 @@ class Rows(ABC):
     grid: Grid
     sparse: bool = False
     in_memory: bool = False
+    held_bytes: int = 0
+    """What this object itself holds in memory, and would take along if it were pickled."""
 
     @abstractmethod
     def read(self, start: int, stop: int) -> Block:
@@ -81,6 +86,10 @@ class Rows(ABC):
 
     def block(self, span: Span) -> Block:
         return self.read(span.start, span.stop)
+
+    def excerpt(self, start: int, stop: int) -> Block:
+        """As `read`, for part of one block, at no cost for the rest even if that skips a check."""
+        return self.read(start, stop)
 
     def expect(self, span: Span) -> None:  # noqa: B027
         """Hear that a block will be read next."""
@@ -139,7 +148,7 @@ class MemoryRows(WritableRows):
 
     def __init__(self, values: Block, grid: Grid | None = None) -> None:
         self.values, self.shape, self.dtype = values, values.shape, values.dtype
-        self.sparse = sp.issparse(values)
+        self.sparse, self.held_bytes = sp.issparse(values), size_of(values)
         n = self.shape[0]
         self.grid = grid or Grid.of(n, 2 * values.nnz // max(n, 1) if self.sparse else self.width)
 
@@ -180,7 +189,7 @@ class MappedRows(Rows):
     ) -> None:
         self.function, self.sources = function, sources
         self.shape, self.dtype, self.sparse = shape, dtype, sparse
-        self.in_memory = any(source.in_memory for source in sources)
+        self.in_memory = all(source.in_memory for source in sources)
         self.grid = grid
         if not sparse and self.grid.step * self.width > 4 * BLOCK_VALUES:
             self.grid = Grid.of(shape[0], self.width)
@@ -191,6 +200,57 @@ class MappedRows(Rows):
     def expect(self, span: Span) -> None:
         for source in self.sources:
             source.expect(span)
+
+
+class StackedRows(Rows):
+    """Pieces of any height, one under another, in the blocks that follow from their shape."""
+
+    def __init__(self, pieces: Sequence[Rows], grid: Grid | None = None) -> None:
+        self.pieces, first = pieces, pieces[0]
+        self.edges = list(itertools.accumulate((x.shape[0] for x in pieces), initial=0))
+        self.shape, self.dtype = (self.edges[-1], *first.shape[1:]), first.dtype
+        self.sparse, self.in_memory = first.sparse, all(x.in_memory for x in pieces)
+        self.grid = grid or Grid.of(self.shape[0], self.width)
+
+    def read(self, start: int, stop: int) -> Block:
+        parts = overlaps(self.edges, start, stop)
+        return stack([self.pieces[i].read(first, last) for i, first, last in parts])
+
+
+class Generated(Rows):
+    """Rows whose values follow from their places, as `function(places)`."""
+
+    in_memory = True
+
+    def __init__(self, function: Callable[[Array], Array], grid: Grid) -> None:
+        self.function, self.grid, none = function, grid, function(np.arange(0))
+        self.shape, self.dtype = (grid.n, *none.shape[1:]), none.dtype
+
+    def read(self, start: int, stop: int) -> Array:
+        return self.function(np.arange(start, stop))
+
+
+def constant(value: float, grid: Grid, dtype: DTypeLike = np.float64) -> Rows:
+    return Generated(partial(np.full_like, fill_value=value, dtype=dtype), grid)
+
+
+def places(grid: Grid) -> Rows:
+    """Each row's own number."""
+    return Generated(np.asarray, grid)
+
+
+def regridded(rows: Rows, grid: Grid) -> Rows:
+    """The same rows, read in other blocks."""
+    if isinstance(rows, MemoryRows):
+        return MemoryRows(rows.values, grid)
+    return rows if rows.grid == grid else StackedRows([rows], grid)
+
+
+def overlaps(edges: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """For pieces that begin at `edges`, give the number and own range of each that is needed."""
+    for i in range(bisect.bisect_right(edges, start) - 1, bisect.bisect_left(edges, stop)):
+        if edges[i] < edges[i + 1]:
+            yield i, max(start - edges[i], 0), min(stop, edges[i + 1]) - edges[i]
 
 
 class JoinedRows(Rows):

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import re
 import shutil
@@ -24,7 +25,7 @@ REQUESTS_AT_ONCE = 8  # A small request spends its time waiting. botocore keeps 
 DRAFT = r"\.distcluster\.[0-9a-f]{32}"
 """The name of a file while it is being written."""
 _SCRATCH_FILE = re.compile(
-    rf"client|worker|([0-9a-f]{{32}}/)?({DRAFT}|(\d+\.\w+/)?({DRAFT}|zarr\.json|c(\.\d+)+)"
+    rf"client|worker|([0-9a-f]{{32}}/)*({DRAFT}|(\d+\.\w+/)?({DRAFT}|zarr\.json|c(\.\d+)+)"
     r"|\d+(\.\d+)*(\.(data|indices|indptr|parquet))?)"
 )
 """The files of a disposable folder. `write` allows no others, and `discard` leaves others."""
@@ -65,7 +66,7 @@ class Store:
         return Store(f"{self.url}/{name}", self._owners)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.url, [owner.url for owner in self._owners])
+        return _reopen, (self.url,)
 
     def __repr__(self) -> str:
         return f"Store({self.url!r})"
@@ -290,9 +291,10 @@ def _discard(url: str, pid: int) -> None:
         Store(url).discard()
 
 
-def _reopen(url: str, owners: list[str]) -> Store:
-    # A copy made in the owning process keeps the folder alive, as the original does.
-    return Store(url, tuple(filter(None, map(_OWNERS.get, owners))))
+def _reopen(url: str) -> Store:
+    # A copy that reaches the owning process keeps the folder alive, wherever it has been.
+    folders = itertools.accumulate(url.split("/"), "{}/{}".format)
+    return Store(url, tuple(filter(None, map(_OWNERS.get, folders))))
 
 
 def _at_once[Item, Answer](

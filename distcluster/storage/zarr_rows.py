@@ -4,6 +4,7 @@ Chunks are read and written directly. The zarr library takes twice as long over 
 a missing chunk as zeros. It opens everything written here.
 """
 
+import contextlib
 import functools
 import json
 import operator
@@ -137,6 +138,15 @@ class DenseZarr(StoredRows):
             raise DamagedStoreError(f"The chunk {self.store.url}/{self._chunk(span)} is cut short.")
         chunk = raw.view(self.dtype).reshape(self.grid.step, *self.shape[1:])
         return chunk[: span.stop - span.start], checksum
+
+    def excerpt(self, start: int, stop: int) -> Array:
+        span, size = self.grid.span(start // self.grid.step), self.width * self.dtype.itemsize
+        if 2 * (stop - start) <= span.stop - span.start:
+            with contextlib.suppress(FileNotFoundError, ValueError):  # `read` says what is wrong.
+                part = (start - span.start) * size, (stop - start) * size
+                raw = self.store.read(self._chunk(span), *part)
+                return raw.view(self.dtype).reshape(stop - start, *self.shape[1:])
+        return self.read(start, stop)
 
     def put(self, span: Span, block: Block) -> None:
         self.put_pieces(span, [block])

@@ -20,4 +20,4 @@ def test_only_a_few_pieces_are_read_ahead(runtime):
     results = in_order(abs, (taken.append(i) or -i for i in range(500)), runtime)
     for i, result in enumerate(results):
         assert result == i
-        assert len(taken) <= i + 1 + runtime.threads.count
+        assert len(taken) <= i + 1 + runtime.threads
