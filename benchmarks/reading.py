@@ -25,7 +25,7 @@ from pyarrow import csv
 
 from distcluster import KMeans
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.source import open_dataset, read
+from distcluster.io.source import open_dataset, read
 
 WIDTH = 16
 PARQUET_FILES = 1000

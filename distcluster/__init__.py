@@ -4,23 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from distcluster.estimators.kmeans import KMeans
-    from distcluster.estimators.mixture import GaussianMixture
-    from distcluster.estimators.saving import load
-    from distcluster.estimators.spectral import SpectralClustering, SpectralEmbedding
-    from distcluster.readers.source import read
+    from distcluster.base.saving import load
+    from distcluster.io.source import read
+    from distcluster.kmeans.estimator import KMeans
+    from distcluster.mixture.estimator import GaussianMixture
+    from distcluster.spectral.estimators import SpectralClustering, SpectralEmbedding
 
 __version__ = "0.1.0"
 __all__ = ["GaussianMixture", "KMeans", "SpectralClustering", "SpectralEmbedding", "load", "read"]
 
 # Imported on first use, so that neither `--help` nor a worker waits for scikit-learn.
 _HOMES = {
-    "GaussianMixture": "estimators.mixture",
-    "KMeans": "estimators.kmeans",
-    "SpectralClustering": "estimators.spectral",
-    "SpectralEmbedding": "estimators.spectral",
-    "load": "estimators.saving",
-    "read": "readers.source",
+    "GaussianMixture": "mixture.estimator",
+    "KMeans": "kmeans.estimator",
+    "SpectralClustering": "spectral.estimators",
+    "SpectralEmbedding": "spectral.estimators",
+    "load": "base.saving",
+    "read": "io.source",
 }
 
 

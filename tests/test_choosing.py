@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score as ari
 from sklearn.metrics import pairwise_distances, silhouette_score
 
 from distcluster import GaussianMixture, KMeans, SpectralClustering, load
-from distcluster.algorithms.choosing import silhouette
+from distcluster.kmeans.choosing import silhouette
 
 METHODS = pytest.mark.parametrize("method", [KMeans, GaussianMixture, SpectralClustering])
 

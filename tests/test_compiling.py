@@ -10,7 +10,7 @@ import distcluster
 
 PROGRAM = """
 import numpy as np
-from distcluster.kernels.graph import chebyshev_step
+from distcluster.spectral.kernels.graph import chebyshev_step
 
 product, residuals, zeros = np.full((1, 8), 5.0), np.full((1, 8), 2.0), np.zeros((1, 8))
 chebyshev_step(product, zeros, zeros, residuals, 0.0, np.ones((2, 8)))
@@ -21,7 +21,7 @@ print(product[0, 0], sum(chebyshev_step.stats.cache_hits.values()))
 @pytest.fixture
 def kernels(tmp_path):
     source, ignored = Path(distcluster.__file__).parent, shutil.ignore_patterns("__pycache__")
-    return shutil.copytree(source, tmp_path / "distcluster", ignore=ignored) / "kernels"
+    return shutil.copytree(source, tmp_path / "distcluster", ignore=ignored) / "simd"
 
 
 def run(folder, **variables):
@@ -36,7 +36,7 @@ def test_machine_code_is_reused_until_a_helper_in_another_file_changes(tmp_path,
     assert [run(tmp_path), run(tmp_path)] == [["7.0", "0"], ["7.0", "1"]]
     (code,) = tmp_path.rglob("*.nbc")
     outdated = code.read_bytes()
-    helper = kernels / "simd.py"
+    helper = kernels / "__init__.py"
     helper.write_bytes(helper.read_bytes().replace(b"IRBuilder.fadd", b"IRBuilder.fmul"))
     assert run(tmp_path) == ["10.0", "0"]
     code.write_bytes(outdated)  # As when another process has written the index, but not the code.

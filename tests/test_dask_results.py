@@ -12,7 +12,7 @@ from distributed import Client, Event
 
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask
-from distcluster.readers.source import open_dataset
+from distcluster.io.source import open_dataset
 
 VALUES = np.random.default_rng(0).normal(size=(9000, 5))
 

@@ -8,8 +8,8 @@ import scipy.sparse as sp
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-from distcluster.kernels import expectation
-from distcluster.kernels.gaussians import Gaussians
+from distcluster.mixture.kernels import expectation
+from distcluster.mixture.kernels.gaussians import Gaussians
 
 
 def random_mixture(rng, kind, k, d):

@@ -1,4 +1,5 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -6,41 +7,56 @@ import pytest
 import distcluster
 
 ROOT = Path(distcluster.__file__).parent
-MAY_IMPORT = {
-    "kernels": set(),
-    "storage": set(),
-    "engine": {"storage"},
-    "algorithms": {"kernels", "engine", "storage"},
-    "readers": {"engine", "storage"},
+LAYERS = [
+    "cli",
+    "report",
+    "spectral",
+    "mixture",
+    "kmeans",
+    "base",
+    "io",
+    "engine",
+    "storage",
+    "simd",
+]
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
 }
-MAY_IMPORT["estimators"] = set(MAY_IMPORT)
-MAY_IMPORT["report"] = set(MAY_IMPORT)
-MAY_IMPORT["cli"] = set(MAY_IMPORT)
 
 
-def imports(layer):
-    """Yield each of a layer's files with a dotted name that it imports, also inside functions."""
-    for path in [*ROOT.glob(f"{layer}.py"), *ROOT.glob(f"{layer}/**/*.py")]:
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not getattr(node, "level", 0), f"{path} has a relative import."
-                prefix = node.module.split(".") if isinstance(node, ast.ImportFrom) else []
-                yield from ((path.name, prefix + alias.name.split(".")) for alias in node.names)
+def imports(module):
+    """Yield each module that this one imports, also inside functions."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import."
+            for alias in node.names:
+                yield name if (name := f"{node.module}.{alias.name}") in MODULES else node.module
+
+
+def within(package, names):
+    return {name for name in names if f"{name}.".startswith(f"distcluster.{package}.")}
 
 
 def test_every_package_is_a_layer():
-    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} <= set(MAY_IMPORT)
+    assert {path.parent.name for path in ROOT.glob("*/__init__.py")} == set(LAYERS)
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_imports_run_one_way(layer):
-    above = set(MAY_IMPORT) - MAY_IMPORT[layer] - {layer}
-    if "estimators" in above:
-        above |= set(distcluster.__all__)
-    forbidden = [["distcluster", name] for name in above]
-    assert not [(file, name) for file, name in imports(layer) if name[:2] in forbidden]
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_run_downwards(layer):
+    used = {name for module in within(layer, MODULES) for name in imports(module)}
+    assert not [name for above in LAYERS[: LAYERS.index(layer)] for name in within(above, used)]
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = {name: set(imports(name)) - {name} for name in MODULES if name != "distcluster"}
+    assert set(graph) <= set(graphlib.TopologicalSorter(graph).static_order())
 
 
 def test_kernels_know_neither_dask_nor_zarr():
-    libraries = {name[0] for _, name in imports("kernels")}
-    assert not libraries & {"dask", "dask_ml", "distributed", "zarr", "fsspec"}
+    kernels = within("simd", MODULES) | {name for name in MODULES if ".kernels" in name}
+    used = {name for module in kernels for name in imports(module)}
+    assert not {name.partition(".")[0] for name in used} & {"dask", "distributed", "zarr", "fsspec"}
+    assert used & set(MODULES) <= kernels | {"distcluster.arrays"}

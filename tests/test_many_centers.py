@@ -8,10 +8,10 @@ from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from distcluster import KMeans
-from distcluster.algorithms import kmeans
-from distcluster.algorithms.shortlists import shortlists
 from distcluster.engine.runtime import Runtime
-from distcluster.kernels import centers
+from distcluster.kmeans import fitting as kmeans
+from distcluster.kmeans.kernels import centers
+from distcluster.kmeans.shortlists import shortlists
 from distcluster.storage.rows import MemoryRows
 
 

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score as ari
 
 from distcluster import GaussianMixture
-from distcluster.algorithms import mixture_search
+from distcluster.mixture import starts as mixture_search
 
 PARAMETERS = ["weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"]
 

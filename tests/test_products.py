@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from distcluster.algorithms.tiles import tile_grid
-from distcluster.kernels.products import Products
+from distcluster.spectral.kernels.products import Products
+from distcluster.spectral.matrices.tiles import tile_grid
 
 
 def test_tiles_add_up_to_both_products():

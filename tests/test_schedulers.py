@@ -93,7 +93,7 @@ def test_sparse_products_on_workers_give_the_same_result(
     inputs, on_one_thread, on_cluster, monkeypatch
 ):
     expected = on_one_thread("graph")
-    monkeypatch.setattr("distcluster.algorithms.graph.FEW_ENTRIES", 0)
+    monkeypatch.setattr("distcluster.engine.runtime.LONG_PASS", 0)
     with on_cluster():
         assert_array_equal(results("graph", inputs["graph"])["embedding_"], expected["embedding_"])
 

@@ -3,7 +3,7 @@ import pytest
 from numba import njit
 from numpy.testing import assert_allclose, assert_array_equal
 
-from distcluster.kernels import simd
+from distcluster import simd
 
 
 @njit

@@ -22,10 +22,10 @@ COLUMNS = 32  # As in the default fit with this k.
 
 def one_product(work_dir: Path, X: np.ndarray) -> None:
     """Multiply a tall block by the affinity of `X` that an earlier fit left in `work_dir`."""
-    from distcluster.algorithms import tall
-    from distcluster.algorithms.dense import DenseOperator
-    from distcluster.algorithms.tiles import StoredTiles, tile_grid
     from distcluster.engine.runtime import Runtime
+    from distcluster.spectral.matrices.dense import DenseOperator
+    from distcluster.spectral.matrices.tiles import StoredTiles, tile_grid
+    from distcluster.spectral.solvers import tall
     from distcluster.storage.record import read_record
     from distcluster.storage.store import Store
 

@@ -10,7 +10,7 @@ from distcluster.cli.parser import Request
 from distcluster.cli.predict import predict
 from distcluster.cli.text import as_text
 from distcluster.engine.progress import printable
-from distcluster.readers.files import redact
+from distcluster.io.files import redact
 from distcluster.report import report
 from distcluster.report.summary import Summary
 

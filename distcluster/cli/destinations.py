@@ -9,10 +9,10 @@ from fsspec.registry import known_implementations
 
 from distcluster.cli.parser import Request
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.dataset import Dataset
-from distcluster.readers.export import check_export_path, export
-from distcluster.readers.files import File, locate, redact
-from distcluster.readers.options import Options
+from distcluster.io.dataset import Dataset
+from distcluster.io.export import check_export_path, export
+from distcluster.io.files import File, locate, redact
+from distcluster.io.options import Options
 from distcluster.report.files import check_page_path
 from distcluster.storage.rows import Rows
 from distcluster.storage.store import Store

@@ -37,7 +37,7 @@ def guarded(run: Callable[[], None], traceback: bool, resumable: bool) -> int:
 
 
 def _explain(error: Exception, again: str) -> str:
-    from distcluster.readers.files import redact
+    from distcluster.io.files import redact
 
     text = redact(str(error)).strip()
     if isinstance(error, OSError) and error.errno in _NO_ROOM:

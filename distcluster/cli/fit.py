@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 import distcluster
-from distcluster.algorithms.survey import digest
+from distcluster.base import parameters
+from distcluster.base.estimator import Estimator
+from distcluster.base.saving import model_record, restored, saved_parameters
+from distcluster.base.survey import digest
 from distcluster.cli.destinations import check_apart, check_files, check_inputs, write_labels
 from distcluster.cli.parser import METHODS, Request
+from distcluster.cli.plan import plan
 from distcluster.cli.run import Run
 from distcluster.cli.scheduler import connected
 from distcluster.cli.views import Views
 from distcluster.engine.runtime import Runtime
-from distcluster.estimators import parameters
-from distcluster.estimators.base import Estimator
-from distcluster.estimators.plan import plan
-from distcluster.estimators.saving import model_record, restored, saved_parameters
-from distcluster.readers.dataset import Dataset
-from distcluster.readers.files import reaching
-from distcluster.readers.source import Source, open_dataset, read
+from distcluster.io.dataset import Dataset
+from distcluster.io.files import reaching
+from distcluster.io.source import Source, open_dataset, read
 from distcluster.report import report
 from distcluster.report.findings import examine
 from distcluster.report.summary import Summary, timings

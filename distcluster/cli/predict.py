@@ -1,15 +1,15 @@
 """`distcluster predict`."""
 
+from distcluster.base.saving import restored
 from distcluster.cli.destinations import check_files, check_inputs, write_labels
 from distcluster.cli.fit import check_outputs
 from distcluster.cli.parser import Request
 from distcluster.cli.scheduler import connected
 from distcluster.engine.runtime import Runtime
-from distcluster.estimators.saving import restored
-from distcluster.readers.source import read
+from distcluster.io.source import read
+from distcluster.report.contingency import tally
 from distcluster.report.files import read_run
 from distcluster.report.summary import Summary, summarize
-from distcluster.report.tally import tally
 
 
 def predict(request: Request) -> Summary:

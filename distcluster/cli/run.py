@@ -7,7 +7,7 @@ from typing import Any
 
 from distcluster.cli.views import Views, consolidate
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.files import reaching, redact
+from distcluster.io.files import reaching, redact
 from distcluster.storage.claim import RUN_NAME, Claim, run_name
 from distcluster.storage.ownership import clear_nodes
 from distcluster.storage.record import write_record

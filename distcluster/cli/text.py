@@ -12,7 +12,7 @@ from distcluster.report.summary import Summary
 
 SIZES_LISTED = 20
 INDENT = 12
-Lines = Iterator[tuple[str, str | None]]
+Items = Iterator[tuple[str, str | None]]
 
 
 def as_text(summary: Summary) -> str:
@@ -37,7 +37,7 @@ def as_text(summary: Summary) -> str:
     return "\n".join(wrapped + places)
 
 
-def _outcome(summary: Summary) -> Lines:
+def _outcome(summary: Summary) -> Items:
     yield "Method", f"{phrases.method(summary)}; seed {summary['seed']}"
     yield "Choice", phrases.choice(summary)
     sizes = summary["sizes"]
@@ -52,7 +52,7 @@ def _outcome(summary: Summary) -> Lines:
     yield "Time", phrases.timings(summary)
 
 
-def _plan(plan: Summary) -> Lines:
+def _plan(plan: Summary) -> Items:
     blocks, memory, disk = plan["blocks"], plan["memory"], plan["disk"]
     yield "Method", phrases.method(plan)
     size = f"up to {blocks['rows']:,} rows ({format_bytes(blocks['bytes'])})"

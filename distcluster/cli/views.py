@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from distcluster.readers.dataset import Dataset, Layout, id_texts
+from distcluster.io.dataset import Dataset, Layout, id_texts
 from distcluster.storage.ownership import own_files
 from distcluster.storage.rows import Grid, Rows
 from distcluster.storage.store import Store
 from distcluster.storage.zarr_rows import DenseZarr, write_node
 
 if TYPE_CHECKING:
-    from distcluster.readers.ids import Ids
+    from distcluster.io.ids import Ids
 
 MAP_CHUNK_CELLS = 2**22
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import dask
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Task
 from dask.utils import format_bytes
 from distributed import KilledWorker
 from distributed.comm.core import CommClosedError
@@ -154,8 +154,8 @@ class Cluster(Workers):
         others: dict[Any, Any] = {}
         if len(order.job) > INLINE_BYTES and count > 1:
             # As a task's result, it travels once to each worker and survives the loss of any.
-            key = f"parameters-{uuid.uuid4().hex}"
-            shared, others = TaskRef(key), {key: Task(key, identity, order)}
+            task = Task(f"parameters-{uuid.uuid4().hex}", identity, order)
+            shared, others = task.ref(), {task.key: task}
         graph = PassGraph(name, worker.fold, share_out(count, each * len(slots)), shared)
         if order.merges:
             graph.merge(worker.join, FAN_IN, 1)

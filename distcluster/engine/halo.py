@@ -36,7 +36,7 @@ class Halo:
         """Return the window, in which at least these rows are right."""
         rows, (_, start, stop) = self.rows, self.window
         if isinstance(rows, MemoryRows):
-            return rows.read(start, stop)
+            return np.asarray(rows.read(start, stop))
         held = self.pool.shared((self.name,), lambda: _Held(rows, self.window))
         if held.unread:
             named = np.zeros((rows.shape[0] >> PAGE_BITS) + 1, bool)

@@ -24,7 +24,7 @@ class Input(Protocol):
     def block(self, span: Span) -> Any: ...
 
 
-class Output(Protocol):
+class Sink(Protocol):
     def put(self, span: Span, block: Any) -> None: ...
 
     def has(self, span: Span) -> bool: ...
@@ -41,7 +41,7 @@ class Job:
     kernel: Callable[..., Any]
     grid: Grid
     inputs: Sequence[Input]
-    outputs: Sequence[Output] = ()
+    outputs: Sequence[Sink] = ()
     merge: Merge | None = None
     resume: bool = False
 
@@ -98,4 +98,4 @@ class Job:
 
 def grid_of(part: Any) -> Grid:
     """The blocks of an input or an output."""
-    return part if isinstance(part, Grid) else part.grid  # type: ignore[no-any-return]
+    return part if isinstance(part, Grid) else part.grid

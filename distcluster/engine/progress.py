@@ -46,7 +46,7 @@ class Timed(Progress):
         return f"{text}, about {f'{left:.0f} s' if left < 180 else f'{left / 60:.0f} min'} left"
 
 
-class Lines(Timed):
+class LogLines(Timed):
     """Plain log lines, for a pod or a pipe."""
 
     SECONDS_BETWEEN_LINES = 10
@@ -117,4 +117,4 @@ def progress_for(verbose: int) -> Progress:
     from rich.console import Console
 
     console = Console(stderr=True)
-    return Bars(console) if console.is_terminal or console.is_jupyter else Lines()
+    return Bars(console) if console.is_terminal or console.is_jupyter else LogLines()

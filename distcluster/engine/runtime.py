@@ -24,7 +24,7 @@ from distcluster.arrays import Block, aligned
 from distcluster.engine import schedulers, shipping, worker
 from distcluster.engine.blas import one_blas_thread
 from distcluster.engine.halo import Halo
-from distcluster.engine.job import Input, Job, Merge, Output, grid_of
+from distcluster.engine.job import Input, Job, Merge, Sink, grid_of
 from distcluster.engine.machine import machine_memory
 from distcluster.engine.memory import CACHE_SHARE, Budget, CachedRows, HeldRows, Memo, Pool, release
 from distcluster.engine.progress import Progress, progress_for
@@ -109,7 +109,7 @@ class Runtime:
         kernel: Callable[..., Any],
         *inputs: Input,
         merge: Merge | None = None,
-        into: Sequence[Output] = (),
+        into: Sequence[Sink] = (),
         grid: Grid | None = None,
         task_bytes: float = 0,
     ) -> Any:

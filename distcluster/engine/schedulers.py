@@ -95,7 +95,7 @@ class Processes(Workers):
         super().__init__()
         self._get, self.slots = get, slots
 
-    def get(self, graph: Any, keys: Any, **options: Any) -> Any:  # type: ignore[override]
+    def get(self, graph: Any, keys: Any, **options: Any) -> Any:
         from dask import multiprocessing
 
         if self._get is multiprocessing.get:

@@ -9,9 +9,9 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from distcluster.estimators.base import Estimator
-from distcluster.estimators.saving import flat_rows
-from distcluster.readers.source import open_dataset
+from distcluster.base.estimator import Estimator
+from distcluster.base.saving import flat_rows
+from distcluster.io.source import open_dataset
 from distcluster.report.files import check_page_path, read_run, write_page
 from distcluster.report.findings import examine
 from distcluster.report.summary import Summary

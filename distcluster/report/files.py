@@ -3,8 +3,8 @@
 import os
 from typing import Any
 
-from distcluster.readers.files import reaching, redact
-from distcluster.readers.options import flag
+from distcluster.io.files import reaching, redact
+from distcluster.io.options import flag
 from distcluster.storage.result import Result
 from distcluster.storage.store import Store
 

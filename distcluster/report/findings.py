@@ -9,14 +9,14 @@ import scipy.sparse as sp
 from sklearn.utils.extmath import randomized_svd
 
 from distcluster.arrays import Array, Block
+from distcluster.base.estimator import Estimator
 from distcluster.engine.runtime import Runtime
-from distcluster.estimators.base import Estimator
-from distcluster.kernels.frame import dense
-from distcluster.readers.dataset import Dataset
+from distcluster.io.dataset import Dataset
 from distcluster.report import profile
+from distcluster.report.contingency import tally
 from distcluster.report.sample import draw
 from distcluster.report.summary import Summary, plain, summarize, summarize_fit
-from distcluster.report.tally import tally
+from distcluster.simd.frame import dense
 from distcluster.storage.rows import Rows
 
 KEPT_DIMENSIONS = 32

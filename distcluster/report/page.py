@@ -8,12 +8,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from distcluster.algorithms.embedding import CLEAR_GAP, gap_after
 from distcluster.report import charts, phrases
 from distcluster.report.charts import Curve, Picture
 from distcluster.report.layout import flatten
 from distcluster.report.profile import Facts
 from distcluster.report.summary import Summary
+from distcluster.spectral.embedding import CLEAR_GAP, gap_after
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("distcluster.report"),

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from distcluster.arrays import Array
-from distcluster.kernels.frame import dense
-from distcluster.readers.dataset import Dataset, Edges, id_texts
+from distcluster.io.dataset import Dataset, Edges, id_texts
+from distcluster.report.contingency import Contingency
 from distcluster.report.sample import Sample
-from distcluster.report.tally import Tally
+from distcluster.simd.frame import dense
 
 LARGEST, SMALLEST = 20, 4
 TRAITS = 5
@@ -108,7 +108,7 @@ def by_edges(
     return {"clusters": clusters}, np.random.default_rng(0).permutation(drawn)[:EDGES_DRAWN]
 
 
-def by_classes(classes: list[str], counted: Tally, described: Array) -> Facts:
+def by_classes(classes: list[str], counted: Contingency, described: Array) -> Facts:
     """The described clusters' part of the contingency table, arranged to have a heavy diagonal."""
     table = counted.table[described].toarray()
     common = _largest(table.sum(axis=0), CLASSES)

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.algorithms.preparation import widen
 from distcluster.arrays import Array, Block
+from distcluster.base.preparation import widen
 from distcluster.engine.runtime import Runtime
-from distcluster.kernels.columns import Columns
+from distcluster.simd.columns import Columns
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import BLOCK_VALUES, Rows, Span, stack
 

@@ -2,27 +2,40 @@
 
 import math
 from collections.abc import Mapping
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from distcluster import __version__
+from distcluster.base.estimator import Estimator
+from distcluster.base.saving import OF_THE_RUN
 from distcluster.engine.runtime import Runtime
-from distcluster.estimators.base import Estimator
-from distcluster.estimators.plan import described
-from distcluster.readers.dataset import Dataset
-from distcluster.report.tally import Tally
+from distcluster.io.dataset import Dataset
+from distcluster.report.contingency import Contingency
 
 Summary = dict[str, Any]
 
 OBJECTIVES = {"inertia": "inertia_", "log_likelihood": "lower_bound_", "eigengap": "eigengap_"}
 
 
+def described(model: Estimator, affinity: str | None) -> dict[str, Any]:
+    """The method and its parameters as plain values, without those that only say how it runs."""
+    parameters = {
+        name: value if isinstance(value, str | Number | None) else f"({type(value).__name__})"
+        for name, value in model.get_params().items()
+        if name not in OF_THE_RUN
+    }
+    return {"estimator": type(model).__name__, "affinity": affinity, "parameters": parameters}
+
+
 def timings(runtime: Runtime) -> dict[str, float]:
     return {name: round(seconds, 3) for name, seconds in runtime.timings.items()}
 
 
-def summarize(runtime: Runtime, dataset: Dataset, model: Estimator, counted: Tally) -> Summary:
+def summarize(
+    runtime: Runtime, dataset: Dataset, model: Estimator, counted: Contingency
+) -> Summary:
     """What holds for any rows that a model has labelled."""
     summary = {
         "version": __version__,

@@ -139,7 +139,7 @@ class DenseZarr(StoredRows):
         chunk = raw.view(self.dtype).reshape(self.grid.step, *self.shape[1:])
         return chunk[: span.stop - span.start], checksum
 
-    def excerpt(self, start: int, stop: int) -> Array:
+    def excerpt(self, start: int, stop: int) -> Block:
         span, size = self.grid.span(start // self.grid.step), self.width * self.dtype.itemsize
         if 2 * (stop - start) <= span.stop - span.start:
             with contextlib.suppress(FileNotFoundError, ValueError):  # `read` says what is wrong.

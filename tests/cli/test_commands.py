@@ -17,7 +17,7 @@ from sklearn.metrics import adjusted_rand_score
 import distcluster
 from distcluster.cli import flags, parser, views
 from distcluster.cli.scheduler import connected
-from distcluster.readers.options import Options
+from distcluster.io.options import Options
 
 
 @pytest.mark.parametrize("method", parser.METHODS)

@@ -14,9 +14,9 @@ from sites import SCHEDULER
 from sklearn.exceptions import ConvergenceWarning
 
 import distcluster
-from distcluster.algorithms import graph
 from distcluster.engine import runtime
 from distcluster.engine.progress import Progress
+from distcluster.spectral.matrices import graph
 
 
 class Job(NamedTuple):
@@ -80,7 +80,7 @@ class Fit:
 
     def __init__(self, source, name, work_dir, env=None, **options):
         context = multiprocessing.get_context("forkserver")  # Imports are paid for only once.
-        estimators = [f"distcluster.estimators.{x}" for x in ("kmeans", "mixture", "spectral")]
+        estimators = ["distcluster.spectral.estimators"]  # It imports the other two.
         context.set_forkserver_preload(["distributed", "s3fs", "zarr", *estimators])
         self._pipe, theirs = context.Pipe()
         options["work_dir"], env = work_dir, {**os.environ, **(env or {})}

@@ -5,7 +5,7 @@ import dask
 import numpy as np
 import pytest
 
-from distcluster.algorithms.tiles import GaussianTiles
+from distcluster.spectral.matrices.tiles import GaussianTiles
 from distcluster.storage.store import Store
 
 pytestmark = pytest.mark.usefixtures("every_checkpoint")

@@ -15,7 +15,7 @@ import xarray as xr
 import zarr
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.source import open_dataset, read
+from distcluster.io.source import open_dataset, read
 from distcluster.storage.outage import OutageError, Patience
 
 X = np.random.default_rng(0).normal(size=(300, 3)).round(3)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.source import open_dataset, read
+from distcluster.io.source import open_dataset, read
 from distcluster.storage.rows import MemoryRows
 
 
@@ -58,8 +58,8 @@ def as_input(request, tmp_path):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("distcluster.readers.text.PIECE_BYTES", 2000)
-    monkeypatch.setattr("distcluster.readers.parquet.PIECE_BYTES", 2000)
+    monkeypatch.setattr("distcluster.io.tables.text.PIECE_BYTES", 2000)
+    monkeypatch.setattr("distcluster.io.tables.parquet.PIECE_BYTES", 2000)
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import scipy.sparse as sp
 import zarr
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.dask_input import map_rows
-from distcluster.readers.source import open_dataset, read
-from distcluster.readers.zarr_input import DirectRows
+from distcluster.io.arrays.dask_input import map_rows
+from distcluster.io.arrays.zarr_input import DirectRows
+from distcluster.io.source import open_dataset, read
 from distcluster.storage.rows import MemoryRows
 
 

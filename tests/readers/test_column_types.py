@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.source import open_dataset
+from distcluster.io.source import open_dataset
 
 
 @pytest.mark.parametrize(

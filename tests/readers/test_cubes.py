@@ -19,7 +19,7 @@ def cube():
 
 @pytest.fixture(autouse=True)
 def small_slabs(monkeypatch):
-    monkeypatch.setattr("distcluster.readers.cubes.SLAB_VALUES", 700)
+    monkeypatch.setattr("distcluster.io.arrays.cubes.SLAB_VALUES", 700)
 
 
 @pytest.mark.parametrize("chunks", [None, {"band": 1, "y": 9, "x": 16}])

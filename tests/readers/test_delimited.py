@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.source import open_dataset, read
+from distcluster.io.source import open_dataset, read
 
 CLEAN = "name,größe,b\nann,1.5,-2\nbob,3.25,4e3\ncy,,6\n"
 VALUES = [[1.5, -2], [3.25, 4000], [np.nan, 6]]
@@ -132,7 +132,7 @@ def test_many_pieces_keep_their_order_in_the_store(
     ],
 )
 def test_a_fault_far_down_is_given_its_place(opened, text, monkeypatch, line, message):
-    monkeypatch.setattr("distcluster.readers.text.PIECE_BYTES", 20_000)
+    monkeypatch.setattr("distcluster.io.tables.text.PIECE_BYTES", 20_000)
     lines = long_table()
     lines[11_000] = line
     with pytest.raises(ValueError, match=message):
@@ -170,7 +170,7 @@ def test_a_resumed_run_parses_again_only_if_the_bytes_changed(text, tmp_path, mo
     content = "\n".join(long_table(5000))
     first = open_in_work_dir(text(content))
     assert open_in_work_dir(text(content.replace("1.5", "9.5"))) != first
-    monkeypatch.delattr("distcluster.readers.delimited.delimited_table")
+    monkeypatch.delattr("distcluster.io.tables.delimited.delimited_table")
     assert open_in_work_dir(text(content, "moved.csv")) == first
 
 

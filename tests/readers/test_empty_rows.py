@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.source import open_dataset
+from distcluster.io.source import open_dataset
 
 
 def empty_rows(dataset):
@@ -126,5 +126,5 @@ def test_a_resumed_run_knows_all_that_the_first_did(text, tmp_path, monkeypatch,
             return empty_rows(dataset)
 
     assert open_in_work_dir("first.csv") == list(range(1, 39_999, 2))
-    monkeypatch.delattr("distcluster.readers.delimited.delimited_table")
+    monkeypatch.delattr("distcluster.io.tables.delimited.delimited_table")
     assert open_in_work_dir("moved.csv") == list(range(1, 39_999, 2))

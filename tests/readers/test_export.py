@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from distcluster.readers.export import check_export_path, export
+from distcluster.io.export import check_export_path, export
 from distcluster.storage.rows import Grid, MemoryRows
 
 IDS = ["007", "-5", "=1+1", "@x", "'=y", "it's", 'a,"b"', "+1 555"]

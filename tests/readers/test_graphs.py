@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.source import open_dataset, read
+from distcluster.io.source import open_dataset, read
 
 MATRIX = "%%MatrixMarket matrix coordinate real symmetric\n% note\n4 4 2\n2 1 0.5\n 3  2 2\n"
 

@@ -12,7 +12,7 @@ import xarray as xr
 import zarr
 
 from distcluster import KMeans, read
-from distcluster.readers.source import open_dataset
+from distcluster.io.source import open_dataset
 
 COUNTS = np.arange(1, 121, dtype=np.int16).reshape(40, 3)
 GAPPED = np.where(np.arange(40)[:, None] // 10 == 2, np.nan, COUNTS)

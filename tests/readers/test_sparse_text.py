@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from sklearn.datasets import dump_svmlight_file
 
 from distcluster.engine.runtime import Runtime
-from distcluster.readers.source import open_dataset, read
+from distcluster.io.source import open_dataset, read
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from distcluster.readers.spool import Spool, in_order, settle
+from distcluster.io.spool import Spool, in_order, settle
 
 
 @pytest.mark.parametrize("n", [1, 8192, 8193, 20_000, 16 * 8192 + 1])

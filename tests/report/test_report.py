@@ -12,8 +12,8 @@ from distcluster import GaussianMixture, KMeans, SpectralClustering, read
 from distcluster.cli import main
 from distcluster.report import report, sample
 from distcluster.report.charts import Axis
+from distcluster.report.contingency import Tally
 from distcluster.report.layout import flatten
-from distcluster.report.tally import Tally
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "</svg>{{ 7*7 }}&amp;"]
 

@@ -1,1 +1,0 @@
-"""Each algorithm as a short loop of passes."""

@@ -1,0 +1,1 @@
+"""What all estimators share: parameters, preparation, the loop of EM, and saving."""

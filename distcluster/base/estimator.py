@@ -1,0 +1,241 @@
+"""What all estimators share: the run of a fit, results for new rows, and saving."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from distcluster.arrays import Array, Block, is_a
+from distcluster.base import docstrings, parameters
+from distcluster.base.choice import Choice
+from distcluster.base.inputs import (
+    Prepared,
+    gaps_of,
+    open_weights,
+    places_of,
+    prepare,
+    require_enough,
+    require_rows,
+)
+from distcluster.base.missing import MissingValuesError, Places, apply_where_complete
+from distcluster.base.preparation import Preparation, widened, working_type
+from distcluster.engine.runtime import Runtime
+from distcluster.io.arrays.dask_input import map_rows
+from distcluster.io.dataset import Dataset
+from distcluster.io.source import PACKAGE, open_dataset
+from distcluster.storage.rows import Grid, Rows, places, slice_rows, stack
+
+
+class Output(NamedTuple):
+    """Something that a model says about each prepared row."""
+
+    function: Callable[[Block], Array]
+    tail: tuple[int, ...] = ()
+    dtype: Any = np.float64
+    """None for that of the rows."""
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    _rules: ClassVar[Mapping[str, parameters.Rule]]
+    _saved_rows: ClassVar[tuple[str, ...]] = ("labels",)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls.__doc__ = cls.__doc__ and docstrings.fill(cls.__doc__)
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store the arguments of `__init__` as they are, as scikit-learn requires."""
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, parameter: str) -> Any: ...
+
+    def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
+        """Set the fitted attributes but those with a row per sample, and return those."""
+        raise NotImplementedError
+
+    def _outputs(self) -> dict[str, Output]:
+        raise NotImplementedError
+
+    def _model_bytes(self, k: int, d: int) -> int:
+        """The copies of the parameters that the client and a task hold at once."""
+        return 0
+
+    def _runtime(self, fitting: bool = False) -> Runtime:
+        parameters.check(self, self._rules)
+        return Runtime(
+            self.work_dir if fitting else None, self.memory_limit, fitting and self.verbose
+        )
+
+    @property
+    def _resumes(self) -> bool:
+        """Whether the next fit carries on from the last, in its columns and its units."""
+        return False
+
+    def _fit(self, X: Any, sample_weight: Any = None) -> Self:
+        with self._fitting(X, sample_weight):
+            return self
+
+    @contextlib.contextmanager
+    def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[Runtime, Dataset]]:
+        """Fit, and keep the input open."""
+        with self._runtime(fitting=True) as runtime:
+            dataset = self._open(runtime, X) if self._resumes else open_dataset(X, runtime)
+            if dataset.row_chunks is None:
+                runtime.allow_more_memory()
+            for name, rows in self._fit_dataset(runtime, dataset, sample_weight).items():
+                setattr(self, f"{name}_", dataset.present(name, rows, runtime))
+            for note in self.notes_:
+                runtime.progress.note(note)
+            yield runtime, dataset
+
+    def _fit_dataset(
+        self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None
+    ) -> dict[str, Rows]:
+        """Fit within a runtime. If that fails, the estimator is left as it was."""
+        before, resumes = self.__dict__.copy(), self._resumes
+        # NumPy's small integers would overflow in the arithmetic on sizes.
+        scalars = {k: v for k, v in self.get_params().items() if isinstance(v, np.generic)}
+        self.__dict__.update({name: value.item() for name, value in scalars.items()})
+        try:
+            self.seed_ = parameters.seed_from(self.random_state)
+            if self.random_state is None:
+                self.seed_ = runtime.remembered("seed", self.seed_)
+            self.notes_ = list(dataset.notes)
+            self._preparation: Preparation = self._preparation if resumes else Preparation()
+            results = self._fit_rows(runtime, dataset, sample_weight)
+        except BaseException:
+            self.__dict__ = before
+            raise
+        self.__dict__.update(scalars)
+        self.n_features_in_ = dataset.n_samples if dataset.edges else dataset.rows.shape[1]
+        if not resumes:
+            self.__dict__.pop("feature_names_in_", None)
+        if dataset.feature_names is not None:
+            self.feature_names_in_ = np.array(dataset.feature_names, object)
+        return results
+
+    def _prepare(self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None) -> Prepared:
+        kept = self._preparation if self._resumes else None
+        prepared = prepare(runtime, dataset, sample_weight, self, kept)
+        self._preparation = prepared.preparation
+        self.notes_ += prepared.notes
+        return prepared
+
+    def _most(self, count: int | str, name: str, n: int) -> int:
+        """The number of clusters that was asked for, or the most that "auto" may consider."""
+        most = min(self.max_clusters, max(n - 1, 2)) if count == "auto" else int(count)
+        require_enough(n, name, most)
+        return int(most)
+
+    def _keep_choice(self, choice: Choice | None) -> None:
+        self.selection_ = choice and vars(choice)
+        self.notes_ += choice.notes if choice else []
+
+    def _open(self, runtime: Runtime, X: Any) -> Dataset:
+        """Open new rows, which must have the columns of the fit."""
+        check_is_fitted(self)
+        dataset = open_dataset(X, runtime, getattr(self, "feature_names_in_", None))
+        require_rows(dataset)
+        self._require_columns(dataset.rows.shape[1])
+        return dataset
+
+    def _require_columns(self, count: int) -> None:
+        check_is_fitted(self)
+        if count != self.n_features_in_:
+            raise ValueError(
+                f"X has {count} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+
+    def _guarded(self, output: Output, dtype: Any, known: Places) -> Callable[..., Array]:
+        prepared = partial(_prepared, self._preparation, output.function, dtype)
+        return partial(apply_where_complete, prepared, self.missing == "skip", known)
+
+    def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str) -> Rows:
+        """One of `_outputs` for each of a dataset's rows, computed when it is read."""
+        output, rows = self._outputs()[name], widened(dataset.rows)
+        dtype = output.dtype or rows.dtype
+        guarded = self._guarded(output, dtype, places_of(dataset))
+        empty = [dataset.empty] if dataset.empty else []
+        return rows.map(
+            guarded, places(rows.grid), *empty, tail=output.tail, dtype=dtype, sparse=False
+        )
+
+    def _apply(self, X: Any, name: str) -> Any:
+        if is_a(X, "dask.array", "Array") and X.ndim == 2:  # Stay lazy: nothing need be stored.
+            self._require_columns(X.shape[1])
+            output = self._outputs()[name]
+            dtype = output.dtype or working_type(X.dtype)
+            return map_rows(X, self._guarded(output, dtype, Places()), output.tail, dtype)
+        with self._runtime() as runtime:
+            dataset = self._open(runtime, X)
+            try:
+                return dataset.present(name, self._output_rows(runtime, dataset, name), runtime)
+            except MissingValuesError:  # Only one block's are known so far.
+                gaps = gaps_of(runtime, dataset)
+                assert gaps
+                raise places_of(dataset).refusal(gaps) from None
+
+    def _total(self, X: Any, name: str, sample_weight: Any = None) -> tuple[float, float]:
+        """The weighted sum of an output over the complete rows, and their weight."""
+        with self._runtime() as runtime:
+            dataset = self._open(runtime, X)
+            rows = self._output_rows(runtime, dataset, name)
+            weights = open_weights(runtime, sample_weight, rows.shape[0])
+            total, weight = runtime.run(name, _sums, rows, *filter(None, [weights]), merge=np.add)
+        if not weight:
+            raise ValueError("No row is left to score: each has missing values or no weight.")
+        return float(total), float(weight)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the fitted model as a Zarr group, which `distcluster.load` reads.
+
+        Parameters
+        ----------
+        path : path or URL
+        overwrite : bool, default=False
+            Whether to replace a model that is already there. Nothing else is ever replaced.
+        """
+        from distcluster.base.saving import save
+
+        save(self, path, overwrite)
+
+    def _state(self) -> dict[str, Any]:
+        """What must be saved besides the parameters and the public fitted attributes."""
+        return {"preparation": vars(self._preparation)}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._preparation = Preparation(**state["preparation"])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "skip"
+        return tags
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn from the line of the user's program that called us."""
+    warnings.warn(message, category, skip_file_prefixes=(PACKAGE, contextlib.__file__[:-3]))
+
+
+def _prepared(
+    preparation: Preparation, function: Callable[[Block], Array], dtype: Any, block: Block
+) -> Array:
+    parts = [block]
+    if preparation.densifies(sp.issparse(block)):  # The whole block may then be far too large.
+        parts = [slice_rows(block, span.start, span.stop) for span in Grid.of(*block.shape)]
+    return stack([function(preparation(part)).astype(dtype, copy=False) for part in parts])
+
+
+def _sums(values: Array, weights: Array | None = None) -> Array:
+    weights = np.where(np.isnan(values), 0.0, 1.0 if weights is None else weights)
+    return np.array([values[weights > 0] @ weights[weights > 0], weights.sum()])

@@ -1,0 +1,130 @@
+"""Checks and prepares the rows of a fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distcluster.arrays import Array
+from distcluster.base.em import Data
+from distcluster.base.missing import Places, Restored, Selected, Selection, complete, excused
+from distcluster.base.preparation import Preparation, Recipe, swamping, widened
+from distcluster.base.survey import Gaps, Survey, survey
+from distcluster.engine.memory import CachedRows
+from distcluster.engine.runtime import Runtime
+from distcluster.io.dataset import Dataset
+from distcluster.io.source import open_dataset
+from distcluster.storage.rows import MemoryRows, Rows
+
+
+@dataclass(frozen=True)
+class Prepared:
+    data: Data
+    seen: Survey
+    preparation: Preparation
+    selection: Selection | None
+    notes: list[str]
+
+    def restore(self, result: Rows) -> Rows:
+        """Give a result a row for each of the input's, also those that were skipped."""
+        return Restored(result, self.selection) if self.selection else result
+
+
+def prepare(
+    runtime: Runtime,
+    dataset: Dataset,
+    sample_weight: Any,
+    options: Any,
+    preparation: Preparation | None = None,
+) -> Prepared:
+    """Apply the `missing`, `standardize`, `pca` and `metric` of the estimator `options`.
+
+    A fit that carries on from another passes that one's `preparation`.
+    """
+    require_rows(dataset)
+    rows = widened(dataset.rows)
+    weights = open_weights(runtime, sample_weight, rows.shape[0])
+    rows, selection, notes = runtime.cached(rows), None, []
+    seen = survey(runtime, rows, weights)
+    if seen.gaps and seen.gaps.rows:
+        if gaps := gaps_of(runtime, dataset) if dataset.empty else seen.gaps:
+            if options.missing == "error":
+                raise places_of(dataset).refusal(gaps)
+            notes.append(places_of(dataset).note(gaps))
+        if seen.gaps.rows == rows.shape[0]:
+            advice = f" {notes[0]} Leave those columns out." if notes else ""
+            raise ValueError(f"No row is left.{advice}")
+        selection = Selection(runtime, rows.map(complete, tail=(), dtype=bool, sparse=False))
+        rows, weights = Selected(rows, selection), weights and Selected(weights, selection)
+        seen = survey(runtime, rows, weights)
+    if not seen.columns.weight:
+        raise ValueError(
+            "sample_weight must contain at least one non-zero weight, but all are zero."
+        )
+    if not seen.columns.variance.max() < 1e290:
+        raise ValueError("The values are too large to be squared in float64. Rescale the input.")
+    cosine = getattr(options, "metric", None) == "cosine"
+    # A mixture learns the scale of each column, unless it is spherical.
+    if (
+        not (options.standardize or cosine)
+        and getattr(options, "covariance_type", "spherical") == "spherical"
+    ):
+        notes += swamping(seen, dataset.feature_names)
+    if preparation is None:
+        literal = callable(getattr(options, "affinity", None))
+        wanted = Recipe(options.standardize, options.pca, cosine, literal)
+        preparation = wanted.fit(runtime, Data(rows, weights), seen)
+    if preparation.changes(rows.sparse):
+        if isinstance(rows, CachedRows):  # From here on it is the prepared rows that are read.
+            rows = rows.uncached()
+        rows = runtime.cached(preparation.applied(rows))
+        seen = survey(runtime, rows, weights)
+    return Prepared(Data(rows, weights), seen, preparation, selection, notes)
+
+
+def places_of(dataset: Dataset) -> Places:
+    return Places(dataset.feature_names, dataset.origins, dataset.notes)
+
+
+def gaps_of(runtime: Runtime, dataset: Dataset) -> Gaps | None:
+    """The missing values of all rows but the empty ones."""
+    rows = widened(dataset.rows)
+    return survey(runtime, rows.map(excused, dataset.empty) if dataset.empty else rows).gaps
+
+
+def require_rows(dataset: Dataset) -> None:
+    if dataset.edges:
+        raise ValueError("A graph has no features. Only fitting a spectral estimator takes one.")
+
+
+def require_enough(rows: int, name: str, count: int) -> None:
+    if rows < count:
+        raise ValueError(f"There are too few rows: n_samples={rows} should be >= {name}={count}.")
+
+
+def open_weights(runtime: Runtime, sample_weight: Any, n: int) -> Rows | None:
+    if sample_weight is None:
+        return None
+    if hasattr(sample_weight, "dask"):
+        array = (
+            sample_weight.to_dask_array()
+            if hasattr(sample_weight, "to_dask_array")
+            else sample_weight
+        )
+        column = open_dataset(array[:, None] if array.ndim == 1 else array, runtime).rows
+    else:
+        array = np.asarray(sample_weight, np.float64)
+        column = MemoryRows((np.full(n, array) if array.ndim == 0 else array)[:, None])
+    if column.shape != (n, 1):
+        raise ValueError(
+            f"sample_weight must have shape ({n},), one for each row, not {array.shape}."
+        )
+    return column.map(_checked_weights, tail=(), dtype=np.float64)
+
+
+def _checked_weights(column: Array) -> Array:
+    weights = column[:, 0].astype(np.float64, copy=False)
+    if not 0 <= weights.min() <= weights.max() < np.inf:
+        bad = weights[~((weights >= 0) & (weights < np.inf))][0]
+        raise ValueError(f"sample_weight must be finite and not negative, but one is {bad}.")
+    return weights

@@ -1,0 +1,95 @@
+"""The first pass over any input: its scale, its missing values and its fingerprint."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.arrays import Array, Block
+from distcluster.engine.runtime import Runtime
+from distcluster.simd.columns import Columns
+from distcluster.storage.record import fingerprint
+from distcluster.storage.rows import Rows, Span, stack
+
+PLACES_SHOWN = 3
+SPACED_ROWS = 2048
+SPACED_VALUES = 2**19
+
+
+class Gaps(NamedTuple):
+    """Values that are NaN or infinite."""
+
+    rows: int
+    by_column: Array  # (d,)
+    places: list[tuple[int, int]]  # The first few, as (row, column).
+
+    @classmethod
+    def of(cls, block: Block, start: int) -> Gaps:
+        rows, columns = gaps_in(block)
+        places = zip((start + rows[:PLACES_SHOWN]).tolist(), columns.tolist(), strict=False)
+        by_column = np.bincount(columns, minlength=block.shape[1])
+        return cls(len(np.unique(rows)), by_column, list(places))
+
+    def merge(self, other: Gaps) -> Gaps:
+        places = (self.places + other.places)[:PLACES_SHOWN]
+        return Gaps(self.rows + other.rows, self.by_column + other.by_column, places)
+
+
+@dataclass(frozen=True)
+class Survey:
+    columns: Columns
+    gaps: Gaps | None
+    spaced: list[Block]
+    """Evenly spaced rows, enough to judge the data's scale by."""
+    digest: str
+    counted: int
+    """The rows that have any weight."""
+
+    def merge(self, other: Survey) -> Survey:
+        gaps = self.gaps.merge(other.gaps) if self.gaps and other.gaps else self.gaps or other.gaps
+        digest = self.digest and fingerprint(self.digest, other.digest)
+        columns, spaced = self.columns.merge(other.columns), self.spaced + other.spaced
+        return Survey(columns, gaps, spaced, digest, self.counted + other.counted)
+
+    @property
+    def sample(self) -> Block:
+        return stack(self.spaced)
+
+
+def gaps_in(block: Block) -> tuple[Array, Array]:
+    """The row and the column of each value that is not finite."""
+    if not sp.issparse(block):
+        rows, columns = np.nonzero(~np.isfinite(block))
+        return rows, columns
+    entries = np.flatnonzero(~np.isfinite(block.data))
+    return np.searchsorted(block.indptr, entries, "right") - 1, block.indices[entries]
+
+
+def survey(runtime: Runtime, rows: Rows, weights: Rows | None = None) -> Survey:
+    """Look at every row once. With a `work_dir`, later stages then depend on what was seen."""
+    wanted = min(SPACED_ROWS, max(64, SPACED_VALUES // rows.width))
+    kernel = partial(_survey, -(-rows.shape[0] // wanted), runtime.work_dir is not None)
+    inputs: list[Any] = [rows.grid, rows, *filter(None, [weights])]
+    found: Survey = runtime.run("survey", kernel, *inputs, merge=Survey.merge)
+    runtime.depend_on(found.digest)
+    return found
+
+
+def _survey(
+    stride: int, digest: bool, span: Span, block: Block, weights: Array | None = None
+) -> Survey:
+    columns = Columns.of(block, weights)
+    gaps = None if np.isfinite(columns.scatter).all() else Gaps.of(block, span.start)
+    chosen = np.arange(-span.start % stride, block.shape[0], stride)
+    spaced = block[chosen if weights is None else chosen[weights[chosen] > 0]]
+    counted = block.shape[0] if weights is None else int(np.count_nonzero(weights))
+    return Survey(columns, gaps, [spaced], fingerprint(block, weights) if digest else "", counted)
+
+
+def digest(runtime: Runtime, *inputs: Rows) -> str:
+    """A fingerprint of all rows, for inputs that need no survey. Only `work_dir` needs one."""
+    if runtime.work_dir is None:
+        return ""
+    return runtime.run("fingerprint", fingerprint, *inputs, merge=fingerprint)

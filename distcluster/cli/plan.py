@@ -1,0 +1,112 @@
+"""What a fit would do and need, estimated from the input's shape."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from dask.utils import format_bytes
+
+from distcluster.base.estimator import Estimator
+from distcluster.base.inputs import require_enough, require_rows
+from distcluster.engine.memory import LIBRARIES
+from distcluster.engine.runtime import TASK_BYTES, Runtime
+from distcluster.io.dataset import Dataset
+from distcluster.io.source import open_dataset
+from distcluster.report.summary import described
+from distcluster.spectral.embedding import vectors_wanted
+from distcluster.spectral.matrices.tiles import packed_grid, tile_grid
+from distcluster.storage.rows import size_of
+from distcluster.storage.store import Store
+
+READ_IN_PLACE = ("zarr", "npy", "hdf5", "array")
+BYTES_PER_NEIGHBOR = 13  # With the edges that point back.
+BYTES_PER_LISTED_EDGE = 16
+LANDMARK_BYTES_PER_ROW = 44
+SOLVER_BLOCKS = 6
+
+
+def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any]:
+    """Open the input, and return plain values. Nothing is written to the model's `work_dir`."""
+    with Runtime(None, model.memory_limit) as runtime:
+        dataset = open_dataset(X, runtime)
+        rows, n, k = dataset.rows, dataset.n_samples, _asked(model)
+        k = min(model.max_clusters, n) if k == "auto" else k
+        affinity = model._choose_affinity(dataset) if hasattr(model, "affinity") else None
+        if not affinity:
+            require_rows(dataset)
+        require_enough(n, "k", k)
+        block = size_of(rows.block(rows.grid.span(0)))
+
+    size = block * rows.shape[0] // rows.grid.step
+    copied = dataset.layout or dataset.description["format"] not in READ_IN_PLACE
+    parts = {"copy of the input": size if copied else 0}
+    if affinity:
+        parts |= _spectral_bytes(model, dataset, affinity, k, size)
+    widths = [vectors_wanted(n, k) if name == "embedding" else 2 for name in outputs]
+    parts["results"] = 4 * n * (2 + sum(widths))  # The labels are in the work and in the result.
+    # A dense affinity is streamed, and all else is cached as far as the limit allows.
+    cached = size + sum(parts.values()) - parts["copy of the input"]
+    cached -= parts["affinity"] if affinity == "rbf" else 0
+    tasks = runtime.threads * (TASK_BYTES + 2 * block)
+    half = runtime.budget.half
+    memory = (
+        LIBRARIES
+        + min(cached, half)
+        + min(tasks, half)
+        + model._model_bytes(k, model.pca or rows.width)
+    )
+
+    disk, free = sum(parts.values()), Store(model.work_dir or ".").free_bytes()
+    warnings = []
+    if disk > free:
+        advice = "--affinity landmarks, --no-store-affinity or " * (affinity == "rbf")
+        warnings.append(f"That is more disk than is free. Use {advice}--work-dir on a larger disk.")
+    if memory > runtime.budget.limit:
+        warnings.append(f"That is more memory than the limit. Allow {format_bytes(memory)}.")
+    return {
+        "input": dataset.description,
+        **described(model, affinity),
+        "blocks": {
+            "count": len(rows.grid),
+            "rows": rows.grid.step,
+            "bytes": block,
+            "tiles": len(packed_grid(tile_grid(n))) if _is_dense(dataset, affinity) else 0,
+        },
+        "memory": {"estimate": memory, "limit": runtime.budget.limit},
+        "disk": {
+            "estimate": disk,
+            "free": None if math.isinf(free) else free,
+            "parts": {name: size for name, size in parts.items() if size},
+        },
+        "notes": dataset.notes,
+        "warnings": warnings,
+    }
+
+
+def _asked(model: Estimator) -> Any:
+    return getattr(model, "n_clusters", None) or model.n_components
+
+
+def _is_dense(dataset: Dataset, affinity: str | None) -> bool:
+    given = affinity == "precomputed" and not (dataset.edges or dataset.rows.sparse)
+    return given or affinity in ("rbf", "function")
+
+
+def _spectral_bytes(
+    model: Estimator, dataset: Dataset, affinity: str, k: int, size: int
+) -> dict[str, int]:
+    n = dataset.n_samples
+    if affinity == "landmarks":  # Its eigenvectors are computed from the factor when read.
+        return {"affinity": LANDMARK_BYTES_PER_ROW * n}
+    if _is_dense(dataset, affinity):
+        grid = packed_grid(tile_grid(n))
+        stored = 4 * grid.n * grid.step * model.store_affinity
+    elif affinity == "nearest_neighbors":
+        stored = BYTES_PER_NEIGHBOR * model.n_neighbors * n
+    else:
+        stored = BYTES_PER_LISTED_EDGE * dataset.rows.shape[0] if dataset.edges else 2 * size
+    return {
+        "affinity": stored,
+        "eigenvectors": SOLVER_BLOCKS * 8 * n * vectors_wanted(n, k),
+        "training rows": 0 if affinity == "precomputed" else 2 * size,
+    }

@@ -1,0 +1,1 @@
+"""Turns whatever users hand over into rows, and writes labels back."""

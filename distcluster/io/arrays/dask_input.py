@@ -1,0 +1,125 @@
+"""Dask collections, which are computed once."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from distcluster.arrays import Array, Block
+from distcluster.engine.blas import one_blas_thread
+from distcluster.engine.runtime import Runtime
+from distcluster.io.arrays.dask_sources import with_absent_missing
+from distcluster.io.arrays.in_place import RawRows
+from distcluster.io.blocks import (
+    CsrRows,
+    TiledRows,
+    check_shape,
+    gapped_dtype,
+    plain,
+    plain_dtype,
+)
+from distcluster.io.spool import keep, small_bytes
+from distcluster.storage.rows import MemoryRows, Rows
+from distcluster.storage.store import Store
+
+
+def _dtype_of(X: Any) -> np.dtype[Any]:
+    dtype = plain_dtype(np.float64 if X.dtype == object else X.dtype, "The array")
+    masked = isinstance(X._meta, np.ma.MaskedArray)
+    return gapped_dtype(dtype) if masked else dtype
+
+
+def _plain_chunk(chunk: Any, declared: np.dtype[Any]) -> Block:
+    """A chunk may be of a wider type than its array says, and Dask then keeps it so."""
+    own = getattr(chunk, "dtype", declared)
+    own = declared if own.kind == "O" else plain_dtype(own, "The array")
+    return plain(chunk, np.result_type(declared, own))
+
+
+def computed_rows(X: Any, runtime: Runtime, private: bool = False) -> tuple[Rows, tuple[int, ...]]:
+    """Compute a Dask array, here if it is `private`, and return its rows and its row chunks.
+
+    Each task writes its own chunk as it is, so no chunking calls for a shuffle or for its sizes.
+    """
+    check_shape(X.shape, "The array")
+    dtype, store = _dtype_of(X), runtime.folder()
+    written = X.map_blocks(
+        partial(_write_tile, store, dtype),
+        chunks=tuple((1,) * count for count in X.numblocks),
+        meta=np.empty((0, 0), object),
+        dtype=object,
+    )
+    chunk_bytes = np.nan_to_num(np.prod([max(x) for x in X.chunks])) * dtype.itemsize
+    (makers,) = runtime.compute([written], 0 if hasattr(X._meta, "tocsr") else chunk_bytes, private)
+    # Only this process's store keeps the folder alive, so the tiles are made with it.
+    bands = [tuple(make(store) for make in band) for band in makers]
+    heights = tuple(band[0].shape[0] for band in bands)
+    bands = [tuple(x for x in band if x.shape[1]) for band in bands if band[0].shape[0]]
+    widths = {sum(tile.shape[1] for tile in band) for band in bands}
+    check_shape((sum(heights), min(widths, default=0)), "The array")
+    if len(widths) > 1 or any(len({tile.shape[0] for tile in band}) > 1 for band in bands):
+        raise ValueError("The Dask array's blocks have shapes that do not fit together.")
+    if len({tile.sparse for band in bands for tile in band}) > 1:
+        raise ValueError("The Dask array has both sparse and dense blocks.")
+    rows: Rows = TiledRows(bands)
+    if rows.sparse and len(rows.grid) == 1:
+        rows = MemoryRows(rows.whole())
+    elif rows.sparse or rows.nbytes <= small_bytes(runtime) or makers.size > 4 * len(rows.grid):
+        rows = keep(rows, runtime)
+    return rows, heights
+
+
+def _write_tile(store: Store, dtype: np.dtype[Any], chunk: Any, block_id: Any = None) -> Array:
+    """Write a chunk, and return a 1 x 1 array that holds a function from the store to its rows."""
+    block, files = _plain_chunk(chunk, dtype), {}
+    sparse = not isinstance(block, np.ndarray)
+    for part in ("data", "indices", "indptr") if sparse else (None,):
+        name = ".".join(map(str, (*block_id, part) if part else block_id))
+        values = np.ascontiguousarray(getattr(block, part) if part else block)
+        store.write(name, [values.reshape(-1).view(np.uint8).data])
+        files[name] = values.shape, values.dtype
+    return np.array([[partial(_tile, files, block.shape[1])]], object)
+
+
+def _tile(files: dict[str, Any], width: int, store: Store) -> Rows:
+    first, *indices = (RawRows((store, name), *form) for name, form in files.items())
+    return CsrRows(first, indices[0], indices[1], width) if indices else first
+
+
+def map_rows(
+    X: Any, function: Callable[[Block], Array], tail: tuple[int, ...], dtype: DTypeLike
+) -> Any:
+    """Lazily apply a function of each row alone to a Dask array. Nothing is computed or stored.
+
+    The function gets blocks like those of `Dataset.rows`, never an empty one.
+    """
+    check_shape(X.shape, "The array")
+    X, notes = with_absent_missing(X, fill_absent=False)
+    apply = partial(_apply, function, _dtype_of(X), tail, np.dtype(dtype), notes)
+    X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+    axes = {"drop_axis": 1} if not tail else {"new_axis": list(range(2, len(tail) + 1)) or None}
+    meta = np.empty((0,) * (1 + len(tail)), dtype)
+    chunks = (X.chunks[0], *((size,) for size in tail))
+    return X.map_blocks(apply, chunks=chunks, meta=meta, dtype=dtype, token="map-rows", **axes)
+
+
+def _apply(
+    function: Callable[[Block], Array],
+    given: np.dtype[Any],
+    tail: tuple[int, ...],
+    dtype: np.dtype[Any],
+    notes: list[str],
+    chunk: Any,
+) -> Array:
+    rows = MemoryRows(_plain_chunk(chunk, given))
+    result = np.empty((rows.shape[0], *tail), dtype)
+    with one_blas_thread():
+        for span in rows.grid:
+            try:
+                result[span.start : span.stop] = function(rows.block(span))
+            except ValueError as error:  # The notes say why values are missing.
+                error.args = (" ".join([str(error), *notes]),)
+                raise
+    return result

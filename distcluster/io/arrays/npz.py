@@ -1,0 +1,66 @@
+"""NumPy's and SciPy's .npz archives, which are unpacked a piece at a time."""
+
+import zipfile
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.engine.runtime import Runtime
+from distcluster.io.arrays.groups import CSR_PARTS, check_csr, only_choice
+from distcluster.io.arrays.in_place import npy_header
+from distcluster.io.blocks import CsrRows, plain, plain_dtype
+from distcluster.io.files import File
+from distcluster.io.options import flag
+from distcluster.io.spool import PIECE_BYTES, Spool, settle
+from distcluster.storage.rows import MemoryRows, Rows
+
+
+def npz_rows(file: File, key: str | None, runtime: Runtime) -> Rows:
+    with file.open() as stream, zipfile.ZipFile(stream) as archive:
+        shapes = {}
+        for name in filter(lambda x: x.endswith(".npy"), archive.namelist()):
+            with archive.open(name) as member:
+                shapes[name.removesuffix(".npy")] = npy_header(member, f"{file.name}: {name}")[0]
+        if not {"format", "shape", "data"} <= set(shapes) or len(shapes) == 3:  # No indices.
+            choices = {name: shape for name, shape in shapes.items() if len(shape) > 1}
+            key = key if key in shapes else only_choice(choices, key, file.name)
+            return settle(_unpack(archive, str(key), file.name, runtime), runtime)
+        if key is not None:
+            raise ValueError(f"{flag('key')} does not apply to {file.name}, which is one matrix.")
+        shape, kind = (_whole(archive, name).tolist() for name in ("shape", "format"))
+        if kind in ("csr", b"csr") and len(shape) == 2:
+            data, indices, indptr = (_unpack(archive, x, file.name, runtime) for x in CSR_PARTS)
+            check_csr(shape, [data, indices, indptr], file.name)
+            return CsrRows(data, indices, indptr, shape[1])
+        needed = 3 * sum(member.file_size for member in archive.infolist()) + 8 * shape[0]
+        runtime.budget.require(needed, f"{file.name}, which is not CSR,", "Save it after tocsr()")
+        stream.seek(0)
+        matrix = sp.load_npz(stream)
+        if hasattr(matrix, "check_format"):
+            matrix.check_format()
+        return MemoryRows(plain(matrix, plain_dtype(matrix.dtype, file.name)))
+
+
+def _whole(archive: zipfile.ZipFile, name: str) -> Any:
+    with archive.open(f"{name}.npy") as member:
+        return np.lib.format.read_array(member)
+
+
+def _unpack(archive: zipfile.ZipFile, name: str, where: str, runtime: Runtime) -> Rows:
+    with archive.open(f"{name}.npy") as member:
+        shape, fortran, stored = npy_header(member, where)
+        dtype = plain_dtype(stored, f"{name!r} in {where}")
+        if fortran or not shape or 0 in shape:
+            needed = int(np.prod(shape)) * dtype.itemsize
+            runtime.budget.require(needed, f"{where}, in Fortran order,", "Save it in C order")
+            return MemoryRows(plain(np.atleast_1d(_whole(archive, name)), dtype))
+        spool = Spool(runtime, name, shape[1:], dtype)
+        row_bytes = int(np.prod(shape[1:])) * stored.itemsize
+        step = max(1, PIECE_BYTES // row_bytes)
+        for start in range(0, shape[0], step):
+            count = min(step, shape[0] - start)
+            if len(raw := member.read(count * row_bytes)) != count * row_bytes:
+                raise OSError(f"{where} is cut short.")
+            spool.append(np.frombuffer(raw, stored).reshape(count, *shape[1:]))
+        return spool.finish()

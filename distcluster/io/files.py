@@ -1,0 +1,240 @@
+"""Finds the files that a path, folder, pattern or URL stands for, and their format."""
+
+import errno
+import gzip
+import importlib
+import io
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from glob import has_magic
+from typing import IO, Any
+
+import xxhash
+from fsspec.compression import compr
+from fsspec.core import url_to_fs
+from fsspec.utils import infer_compression
+
+from distcluster.io import unread
+from distcluster.io.listing import identity, matches, type_at
+from distcluster.io.options import Options, listing
+from distcluster.storage.outage import OutageError, PatientFile
+
+SUFFIXES = {
+    "csv": (".csv", ".tsv", ".txt", ".data", ".dat", ".edges", ".edgelist"),
+    "parquet": (".parquet", ".pq", ".parq"),
+    "zarr": (".zarr",),
+    "npy": (".npy",),
+    "npz": (".npz",),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
+    "netcdf": (".nc", ".nc4"),
+    "libsvm": (".libsvm", ".svm", ".svmlight"),
+    "mtx": (".mtx",),
+}
+ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
+_STARTS = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
+_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"=/]*=[^\s'\"]*")
+_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile)
+
+
+def redact(text: str) -> str:
+    """Take passwords and signatures out of any URLs."""
+    return _SECRETS.sub("", text) if "://" in text else text
+
+
+@contextmanager
+def reaching(name: str) -> Iterator[None]:
+    """Turn the many errors of file systems and decompressors into an `OSError` without secrets."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise FileNotFoundError(f"{name} does not exist.") from None
+    except OutageError as error:
+        raise OutageError(f"{name}: {error}") from None
+    except _DAMAGE as error:
+        raise OSError(f"{name} is cut short, damaged or misnamed: {error}.") from None
+    except Exception as error:
+        if "://" not in name or type(error) is ValueError:
+            raise
+        raise OSError(f"{name} cannot be read: {redact(str(error))}") from None
+
+
+@dataclass(frozen=True)
+class File:
+    """A file, or the folder of a Zarr store."""
+
+    name: str
+    """How messages show it."""
+    url: str | None
+    """How any process can open it, or None if that takes secrets that only this one has."""
+    filesystem: Any = field(repr=False)
+    path: str = field(repr=False)
+
+    @property
+    def is_local(self) -> bool:
+        return self.url is not None and "://" not in self.url
+
+    @contextmanager
+    def open(self, **settings: Any) -> Iterator[IO[bytes]]:
+        """Open the bytes as they are stored, for random access."""
+        opener = partial(self.filesystem.open, self.path, **settings)
+        with (
+            reaching(self.name),
+            opener() if self.is_local else io.BufferedReader(PatientFile(opener)) as file,
+        ):
+            yield file
+
+    @contextmanager
+    def stream(self, decompress: bool = True) -> Iterator[IO[bytes]]:
+        """Open the file to be read from start to end, which any web server allows."""
+        compression = infer_compression(self.name.partition("::")[0]) if decompress else None
+        download = "http" in self.filesystem.protocol and compression != "zip"
+        with self.open(**{"block_size": 0} if download else {}) as file, ExitStack() as stack:
+            if compression == "zip":
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                yield stack.enter_context(archive.open(_only_member(archive, self.name)))
+            else:
+                yield stack.enter_context(compr[compression](file, mode="rb"))
+
+    def digest(self) -> str:
+        digest = xxhash.xxh3_128()
+        with self.stream(decompress=False) as file:
+            while piece := file.read(2**22):
+                digest.update(piece)
+        return digest.hexdigest()
+
+
+def _only_member(archive: zipfile.ZipFile, name: str) -> str:
+    members = [x for x in archive.namelist() if not re.search(r"/$|^__MACOSX/|\.DS_Store$", x)]
+    if len(members) != 1:
+        raise unread.ARCHIVE._replace(what=f"an archive of {len(members):,} files").error(name)
+    return members[0]
+
+
+def locate(paths: Sequence[str], options: Options) -> tuple[str, list[File], list[str]]:
+    """Return the format, the files in the order that they will be read in, and notes."""
+    notes: list[str] = []
+    files = _once_each([file for path in paths for file in _expand(path, options, notes)], notes)
+    # Whoever names each file and its format has said what to read.
+    trusted = options.format and {file.name for file in files} <= set(map(redact, paths))
+    if not trusted:
+        unread.refuse_10x(files)
+    formats = {options.format or _format_of(file) for file in files}
+    if "parquet" in formats and not trusted:
+        unread.refuse_logged_tables(files)
+    if len(formats) > 1:
+        raise ValueError(
+            f"{redact(paths[0])} holds files of several formats ({listing(sorted(formats))}). "
+            "Pick some with a pattern such as 'folder/*.parquet'."
+        )
+    return formats.pop(), files, notes
+
+
+def _connect(url: str, settings: Mapping[str, Any]) -> tuple[Any, str]:
+    if url.startswith(("http://", "https://")):
+        from distcluster.storage.web import WebFileSystem
+
+        return WebFileSystem(**settings), url
+    filesystem, path = url_to_fs(url, **settings)
+    filesystem.invalidate_cache()  # s3fs remembers names and sizes for the life of the process.
+    if filesystem.async_impl:  # Zarr reads through this twin, which remembers for itself.
+        twin = {**filesystem.storage_options, "asynchronous": True}
+        type(filesystem)(*filesystem.storage_args, **twin).invalidate_cache()
+    return filesystem, path
+
+
+def _expand(given: str, options: Options, notes: list[str]) -> list[File]:
+    shown = redact(given)
+    private = bool(options.storage_options) or shown != given
+    with reaching(shown):
+        filesystem, root = _connect(given, options.storage_options or {})
+        local = "file" in filesystem.protocol
+
+        def file(path: str) -> File:
+            url = path if local else filesystem.unstrip_protocol(path)
+            name = shown if path == root else redact(url)
+            return File(name, url if local or not private else None, filesystem, path)
+
+        there = type_at(filesystem, root)
+        if there == "file" or _is_zarr(file(root)):
+            return [file(root)]
+        if there == "other":
+            raise ValueError(f"{shown} is a pipe or a device. Save what it gives as a file.")
+        if there is None and not has_magic(shown):
+            filesystem.ls(root)  # To raise what is in the way, which may be a refusal.
+            raise FileNotFoundError(errno.ENOENT, shown)
+        found, folders = matches(filesystem, root.rstrip("/"))
+    if there and (known := [x for x in found if _by_suffix(x)]) and len(known) < len(found):
+        others = [os.path.basename(x) for x in found if not _by_suffix(x)]
+        notes.append(f"Files of no format that is read were passed over: {listing(others)}.")
+        found = known
+    if folders:
+        names = listing(map(os.path.basename, folders))
+        notes.append(f"Folders that match were passed over: {names}. Add /* to read their files.")
+    if not found:
+        raise ValueError(" ".join([f"No files were found at {shown}.", *notes]))
+    return [file(path) for path in found]
+
+
+def _once_each(files: list[File], notes: list[str]) -> list[File]:
+    """Keep a file under its own name rather than a link's, and otherwise where it first comes."""
+    if len(files) == 1:
+        return files
+    places: dict[object, int] = {}
+    links = [file.is_local and os.path.realpath(file.path) != file.path for file in files]
+    for i in sorted(range(len(files)), key=links.__getitem__):
+        with reaching(files[i].name):
+            places.setdefault(identity(files[i].filesystem, files[i].path), i)
+    kept = set(places.values())
+    if repeats := [file.name for i, file in enumerate(files) if i not in kept]:
+        notes.append(f"Passed over, so that no file is read twice: {listing(repeats)}.")
+    return [files[i] for i in sorted(kept)]
+
+
+def _stem(name: str) -> str:
+    name = name.rstrip("/").lower()
+    return os.path.splitext(name)[0] if infer_compression(name) else name
+
+
+def _by_suffix(name: str) -> str | None:
+    return next((kind for kind, ends in SUFFIXES.items() if _stem(name).endswith(ends)), None)
+
+
+def _is_zarr(file: File) -> bool:
+    if _by_suffix(file.name) not in (None, "zarr") and not file.is_local:
+        return False  # Spare the requests.
+    folder = file.path.rstrip("/")
+    return any(type_at(file.filesystem, f"{folder}/{mark}") == "file" for mark in ZARR_MARKS)
+
+
+def _format_of(file: File) -> str:
+    unread.refuse_name(file.name, _stem(file.name))
+    if (kind := _by_suffix(file.name)) not in (None, "csv"):
+        return str(kind)
+    if _is_zarr(file):
+        return "zarr"
+    with file.stream() as stream:
+        start = stream.read(2**14).removeprefix(b"\xef\xbb\xbf")
+    if known := next((kind for mark, kind in _STARTS.items() if start.startswith(mark)), None):
+        return known
+    unread.refuse_start(file.name, start)
+    if start.lstrip().lower().startswith(b"%%matrixmarket"):
+        return "mtx"
+    # LIBSVM files have no usual suffix. Where the name says otherwise, 12:30 may be a time.
+    pairs = rb"[-+.\d]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]*){%d,}" % (2 if kind else 1)
+    line = re.compile(rb"\s*" + pairs + rb"\s*(#|$)")
+    return "libsvm" if any(map(line.match, start.splitlines())) else "csv"
+
+
+def require(module: str, what: str) -> Any:
+    """Import a library that is an extra."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise ValueError(f"{what} needs {module}: pip install 'distcluster[cubes]'.") from None

@@ -1,0 +1,163 @@
+"""Says what to take from an input, and opens it."""
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from distcluster.engine.runtime import Runtime
+from distcluster.io.dataset import Dataset
+from distcluster.io.files import redact
+from distcluster.io.objects import open_object
+from distcluster.io.options import Options
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True, repr=False)
+class Source:
+    """An input and its options. Nothing is read until an estimator opens it."""
+
+    data: Any
+    options: Options = field(default_factory=Options)
+
+    @property
+    def paths(self) -> list[str] | None:
+        """The paths, patterns or URLs, if that is what the input is."""
+        items = self.data if isinstance(self.data, list | tuple) else [self.data]
+        if items and all(isinstance(item, str | os.PathLike) for item in items):
+            return [os.fspath(item) for item in items]
+        return None
+
+    def __repr__(self) -> str:
+        shown = ", ".join(repr(redact(x)) for x in self.paths or ()) or type(self.data).__name__
+        return f"read({shown}{''.join(f', {k}={v!r}' for k, v in self.options.given().items())})"
+
+
+def read(
+    source: Any,
+    *,
+    key: str | None = None,
+    columns: str | Iterable[str | int] | None = None,
+    exclude: str | Iterable[str | int] | None = None,
+    id_column: str | int | None = None,
+    truth: str | int | None = None,
+    feature_dims: str | int | Iterable[str | int] | None = None,
+    fill_absent: bool = False,
+    graph: bool = False,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    thousands: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    footer: bool | None = None,
+    skip_rows: int | None = None,
+    format: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Source:
+    """Say what to take from an input. Any estimator takes the result as `X`, and reads it then.
+
+    Parameters
+    ----------
+    source : path, URL, pattern, list of these, array, table, group or cube
+        The input.
+    key : str, optional
+        The array or CSR group to take from a Zarr, HDF5, NetCDF or .npz file.
+    columns : str or list of str, optional
+        The features, in order. By default, every numeric column that is not a row id. For a
+        graph: the two ends and, optionally, the weight. For a cube: the variables.
+    exclude : str or list of str, optional
+        Columns to leave out.
+    id_column : str, optional
+        A column that is carried into exported labels as it was written.
+    truth : str, optional
+        A column of known classes, to score against. It is not a feature.
+    feature_dims : str, int or list of these, optional
+        The dimensions of a cube that hold the features. The others hold the samples.
+    fill_absent : bool, default False
+        Whether the parts of a Zarr or HDF5 array that were never written really hold its fill
+        value. By default they are missing values, since an unfinished copy looks the same.
+    graph : bool, default False
+        Whether the input is a list of edges or an adjacency matrix.
+    delimiter : str, optional
+        One character, "tab", or "space" for any run of spaces and tabs. Detected by default.
+    decimal : {".", ","}, default "."
+        The decimal mark.
+    thousands : str, optional
+        The mark between groups of three digits.
+    encoding : str, default "utf-8"
+        The encoding of a text file.
+    header : bool, optional
+        Whether the first row names the columns. Detected by default. Without a header, columns
+        are named "1", "2" and so on.
+    footer : bool, optional
+        Whether the last line is to be left out. By default, a row of totals there is an error.
+    skip_rows : int, optional
+        Lines to pass over at the top of a delimited file.
+    format : str, optional
+        "csv", "parquet", "zarr", "npy", "npz", "hdf5", "netcdf", "libsvm" or "mtx", where the
+        file's name does not say.
+    storage_options : dict, optional
+        Settings for fsspec. They stay in this process, which copies the data for any workers.
+
+    Examples
+    --------
+    >>> read("penguins.csv", truth="species", exclude="year")
+    read('penguins.csv', exclude=('year',), truth='species')
+    """
+    dims = [feature_dims] if isinstance(feature_dims, str | int) else feature_dims
+    options = Options(
+        key=key,
+        columns=_names(columns),
+        exclude=_names(exclude) or None,
+        id_column=None if id_column is None else str(id_column),
+        truth=None if truth is None else str(truth),
+        feature_dims=None if dims is None else tuple(dims),
+        fill_absent=bool(fill_absent),
+        graph=bool(graph),
+        delimiter=_DELIMITERS.get(delimiter or "", delimiter),
+        decimal=decimal,
+        thousands=thousands,
+        encoding=encoding,
+        header=header,
+        footer=footer,
+        skip_rows=skip_rows,
+        format=format,
+        storage_options=storage_options,
+    )
+    if not isinstance(source, Source):
+        return Source(source, options)
+    secrets = storage_options or source.options.storage_options
+    changes = {**options.given(), "storage_options": secrets}
+    return Source(source.data, dataclasses.replace(source.options, **changes))
+
+
+def _names(names: str | Iterable[str | int] | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    return (str(names),) if isinstance(names, str | int) else tuple(map(str, names))
+
+
+def open_dataset(X: Any, runtime: Runtime, fitted_names: Sequence[str] | None = None) -> Dataset:
+    """Open anything that an estimator takes. A table's columns are matched to `fitted_names`."""
+    source = X if isinstance(X, Source) else Source(X)
+    names = None if fitted_names is None else [str(name) for name in fitted_names]
+    if paths := source.paths:
+        from distcluster.io.formats import open_files
+
+        dataset = open_files(paths, source.options, runtime, names)
+    else:
+        dataset = open_object(source.data, source.options, runtime, names)
+    if dataset.edges:
+        size = {"nodes": dataset.edges.n_nodes, "edges": dataset.rows.shape[0]}
+    else:
+        size = {"rows": dataset.rows.shape[0], "features": dataset.rows.shape[1]}
+    storage = {"dtype": str(dataset.rows.dtype), "sparse": dataset.rows.sparse}
+    dataset.description.update({"format": "array", **dataset.description}, **size, **storage)
+    runtime.require_input(dataset.rows)
+    for doubt in dataset.warnings:
+        warnings.warn(doubt, skip_file_prefixes=(PACKAGE,))
+    return dataset

@@ -1,0 +1,214 @@
+"""Delimited text files, as one table."""
+
+import contextlib
+import functools
+import itertools
+import re
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from distcluster.io.files import File
+from distcluster.io.options import Options, flag, listing
+from distcluster.io.spool import PIECE_BYTES
+from distcluster.io.tables import cells
+from distcluster.io.tables.columns import SAMPLE_ROWS, Piece, Table
+from distcluster.io.tables.dialect import COMMENT, Dialect, detect
+from distcluster.io.tables.text import Lines, read_lines, single_spaced, without_comments
+
+_TOTAL = re.compile(rb'(?i)[\s",;|]*((grand )?totals?|sum|mean|average):?[\s",;|]')
+
+
+def delimited_table(files: Sequence[File], options: Options) -> Table:
+    samples, count, first = [], 0, None
+    dialects: dict[int, Dialect | None] = {}
+    with contextlib.closing(_bodies(files, options, dialects)) as bodies:
+        for lines, dialect in bodies:
+            first = first or dialect
+            samples.append(_as_text(_head(lines), dialect).select(first.names))
+            count += len(samples[-1])
+            if count >= SAMPLE_ROWS or (
+                count and sum(x.nbytes for x in samples) > PIECE_BYTES // 2
+            ):
+                break
+    if first is None:
+        raise ValueError(f"{files[0].name} has no rows.")
+    sample = pa.concat_tables(samples).slice(0, SAMPLE_ROWS)
+
+    def pieces(numeric: Sequence[str], written: Sequence[str]) -> Iterator[Piece]:
+        types = {name: _quickest_type(sample[name], options) for name in numeric}
+        types |= dict.fromkeys(written, pa.string())
+        for lines, dialect in _bodies(files, options, dialects):
+            yield Piece(
+                lines.file.name, functools.partial(load_lines, lines, dialect, types, options)
+            )
+
+    description = {"delimiter": first.delimiter, "header": first.named}
+    return Table(
+        files[0].name,
+        sample,
+        pieces,
+        typed=False,
+        named=first.named,
+        files=[file.name for file in files],
+        notes=first.notes,
+        description=description,
+    )
+
+
+def _bodies(
+    files: Sequence[File], options: Options, dialects: dict[int, Dialect | None]
+) -> Generator[tuple[Lines, Dialect]]:
+    """The pieces of each file, from below its header. `dialects` remembers each file's layout."""
+    known = None
+    for i, file in enumerate(files):
+        pieces = read_lines(file, options.encoding, quoted=True)
+        if (top := next(pieces, None)) is None:
+            continue
+        if i not in dialects:
+            dialects[i] = detect(top, options, known)
+        if (dialect := dialects[i]) is None:
+            if next(pieces, None):
+                raise ValueError(
+                    f"{file.name} begins with megabytes of blank lines or comments. Remove them."
+                )
+            continue
+        known = known or dialect
+        if sorted(dialect.names) != sorted(known.names):
+            raise ValueError(
+                f"{file.name} has the columns {listing(dialect.names)}, but the files before it "
+                f"have {listing(known.names)}."
+            )
+        body: Iterator[Lines] = itertools.chain([top.after(dialect.start)], pieces)
+        if options.footer:  # It may be a comment, so those are not passed over in finding it.
+            body = _to_last_row(body, dialect, lambda line: False, _without_last_line)
+        checked = functools.partial(_without_totals, options)
+        for lines in _to_last_row(body, dialect, dialect.is_comment, checked):
+            yield lines, dialect
+
+
+def _to_last_row(
+    pieces: Iterator[Lines],
+    dialect: Dialect,
+    is_comment: Callable[[bytes], bool],
+    finish: Callable[[Lines], Lines],
+) -> Iterator[Lines]:
+    """End a file with its last row that has anything in it, and `finish` the piece with that."""
+    lines = next(pieces)
+    for following in pieces:
+        if _end_of_rows(following.text, dialect, is_comment):
+            yield lines
+            lines = following
+        else:
+            lines = lines._replace(text=lines.text + following.text)
+    yield finish(lines._replace(text=lines.text[: _end_of_rows(lines.text, dialect, is_comment)]))
+
+
+def _end_of_rows(text: bytes, dialect: Dialect, is_comment: Callable[[bytes], bool]) -> int:
+    end = len(text)
+    while end:
+        start = _start_of_line(text, end)
+        if not (dialect.is_empty(text[start:end]) or is_comment(text[start:end])):
+            break
+        end = max(start - 1, 0)
+    return end
+
+
+def _start_of_line(text: bytes, end: int) -> int:
+    start = text.rfind(b"\n", 0, end) + 1
+    return text.rfind(b"\r", start, end) + 1 or start
+
+
+def _without_last_line(last: Lines) -> Lines:
+    return last._replace(text=last.text[: _start_of_line(last.text, len(last.text))])
+
+
+def _without_totals(options: Options, last: Lines) -> Lines:
+    """A row of totals would be a far outlier, and take a cluster for itself."""
+    start = _start_of_line(text := last.text, len(last.text))
+    word = None if options.graph else _TOTAL.match(text, start)
+    if options.footer is None and word and text.find(word[1], 0, start) < 0:
+        raise ValueError(
+            f"{last.place(len(text[:start].splitlines()))} looks like a row of totals. Leave "
+            f"it out with {flag('footer', True)}, or keep it with {flag('footer', False)}."
+        )
+    return last
+
+
+def _head(lines: Lines) -> Lines:
+    if b'"' in lines.text:  # A line may then end inside a cell.
+        return lines
+    return lines._replace(text=b"".join(lines.text.splitlines(True)[: 2 * SAMPLE_ROWS]))
+
+
+def _quickest_type(sample: Any, options: Options) -> Any:
+    """Floats, unless this column's cells show that Arrow could not parse them."""
+    if options.thousands:
+        return pa.string()
+    plain = cells.plain_floats(sample[:100], options) is not None
+    odd = not plain and pc.any(pc.match_substring_regex(sample[:100], "(?i)true|false|−")).as_py()
+    return pa.string() if odd else pa.float64()
+
+
+def _read(text: bytes, dialect: Dialect, convert: Any, on_ragged: Any = None) -> Any:
+    text = without_comments(text, COMMENT.encode()) if dialect.comments else text
+    if len(dialect.names) == 1 and dialect.delimiter != " ":  # A blank line would be a cell.
+        text = re.sub(rb"(?<![^\r\n])[ \t]+(?![^\r\n])", b"", text)
+    text = (single_spaced(text) if dialect.delimiter == " " else text) or b"\n"
+    return csv.read_csv(
+        pa.py_buffer(text),
+        csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=dialect.names),
+        csv.ParseOptions(
+            delimiter=dialect.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+        ),
+        convert,
+    )
+
+
+def load_lines(lines: Lines, dialect: Dialect, types: dict[str, Any], options: Options) -> Any:
+    convert = csv.ConvertOptions(
+        column_types=types,
+        include_columns=list(types),
+        null_values=cells.MISSING,
+        decimal_point=options.decimal or ".",
+    )
+    with contextlib.suppress(pa.ArrowInvalid):
+        return _read(lines.text, dialect, convert)
+    # The slow way finds the faulty cell.
+    return _as_text(lines, dialect).select(list(types))
+
+
+def _as_text(lines: Lines, dialect: Dialect) -> Any:
+    """Parse every cell as text."""
+    ragged = []
+
+    def on_ragged(row: Any) -> str:
+        if row.text.strip(" \t\x1a") and row.text.lstrip()[0] not in "#%":
+            ragged.append(row)
+            return "error"
+        return "skip"
+
+    lines.decode()
+    convert = csv.ConvertOptions(column_types=dict.fromkeys(dialect.names, pa.string()))
+    try:
+        return _read(lines.text, dialect, convert, on_ragged)
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise ValueError(f"{lines.file.name} cannot be parsed: {error}") from None
+    if (padded := dialect.padded(lines.text)) == lines.text:
+        raise _ragged_error(lines, dialect, ragged[0])
+    return _as_text(lines._replace(text=padded), dialect)
+
+
+def _ragged_error(lines: Lines, dialect: Dialect, row: Any) -> ValueError:
+    start = row.text.splitlines()[0]
+    every = (line.split() for line in lines.decode().splitlines())
+    line = next((i for i, words in enumerate(every) if words == start.split()), 0)
+    return ValueError(
+        f"{lines.place(line)}: expected {row.expected_columns} values but found "
+        f"{row.actual_columns}: {start[:80]!r}. Correct or remove the line, or set the "
+        f"{flag('delimiter')} if it is not {dialect.delimiter!r}."
+    )

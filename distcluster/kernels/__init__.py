@@ -1,1 +1,0 @@
-"""In-memory mathematics on one block. Nothing here knows Dask or Zarr."""

@@ -1,0 +1,131 @@
+"""A small weighted sample that stands for all rows, in at most two passes.
+
+This is k-means|| (Bahmani et al., 2012) with a uniform first round. The second round draws rows
+by their squared distance from centres seeded on the first, so a rare, far-off cluster is sure to
+be in it. Each row is weighted by the inverse of its chance, so sums over it are unbiased.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import scipy.sparse as sp
+
+from distcluster.arrays import Array, Block
+from distcluster.base.em import Data
+from distcluster.engine.runtime import Runtime
+from distcluster.engine.shipping import Keeper
+from distcluster.kmeans.kernels.centers import Centers
+from distcluster.kmeans.seeding import plus_plus
+from distcluster.storage.rows import BLOCK_VALUES, Grid, Rows, Span, ThinnedRows, regridded
+
+MAX_VALUES = 2**25  # A sample that one worker can still hold: 128 MB in float32.
+FIRST_ROUND_BLOCKS = 64  # Enough places in a sorted input to see each of its large clusters.
+FIRST_ROUND_CENTERS = 32  # Two panels of the search tell far rows from ordinary ones.
+BLOCK_WORK = 2**24  # Multiply-adds that take about as long as starting a task.
+OVERHEAD = 16  # The work on each row besides its products, as so many more columns and centres.
+
+
+def affordable(rows: Rows, wanted: int, least: int) -> int:
+    """Cut a sample's size to what a worker can hold, going by the data's shape alone."""
+    width = BLOCK_VALUES // rows.grid.step if rows.sparse else rows.width
+    return max(least, min(wanted, MAX_VALUES // max(width, 1)))
+
+
+def search_work(rows: Rows, k: int) -> int:
+    """The multiply-adds of finding each row's nearest of `k` centres."""
+    width = min(rows.width, BLOCK_VALUES // rows.grid.step) if rows.sparse else rows.width
+    return rows.shape[0] * (OVERHEAD + width) * (OVERHEAD + k)
+
+
+def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> Data:
+    """Draw about `size` rows by their weights, which sum to `total`."""
+    return _draw(runtime, data, partial(_by_weight, size / total), (seed, 0))
+
+
+def coreset(runtime: Runtime, data: Data, total: float, size: int, k: int, seed: int) -> Data:
+    """Draw about `size` rows for finding `k` centres, or take all if there are few more."""
+    n, k = data.rows.shape[0], min(k, FIRST_ROUND_CENTERS)
+    if n <= 1.5 * size:
+        return _draw(runtime, data, _everything, (seed, 0))
+    first, scale = _first_round(runtime, data, total, max(size // 4, 2 * k), seed)
+    points, cost = runtime.loop(
+        "first centres",
+        lambda runtime: plus_plus(runtime, for_many_passes(runtime, first, k), k, [seed, 4]),
+        search_work(first.rows, k),
+    )
+    cost = max(scale * cost, np.finfo(float).tiny * size)
+    chance = partial(_by_distance, Centers(points), 0.75 * size / total, size / 4 / cost, size / n)
+    return _draw(runtime, data, chance, (seed, 1))
+
+
+def for_many_passes(runtime: Runtime, sample: Data, k: int) -> Data:
+    """A sample in blocks that are each worth a task against `k` centres, and kept in memory."""
+    rows, n = sample.rows, sample.rows.shape[0]
+    # Each block's sums are as large as the centres, so only a long pass gets more than eight.
+    work = search_work(rows, k)
+    count = min(8 if work < 2**10 * BLOCK_WORK else 16, -(-work // BLOCK_WORK))
+    grid = rows.grid if rows.sparse else Grid(n, -(-n // count))
+    return Data(*(x and runtime.cached(regridded(x, grid), share=1) for x in sample))  # type: ignore[arg-type]
+
+
+def _first_round(
+    runtime: Runtime, data: Data, total: float, size: int, seed: int
+) -> tuple[Data, float]:
+    """It only has to show what ordinary rows are like, so a long input need not be read whole.
+
+    Also returns how many times its weight all rows have.
+    """
+    stride = min(len(data.rows.grid) // FIRST_ROUND_BLOCKS, data.rows.shape[0] // (4 * size))
+    if stride < 2 or data.weights:  # All the weight might be in the blocks that are left out.
+        return sample(runtime, data, total, size, seed), 1.0
+    some = ThinnedRows(data.rows, stride)
+    return sample(runtime, Data(some), some.shape[0], size, seed), total / some.shape[0]
+
+
+def _draw(
+    runtime: Runtime, data: Data, chance: Callable[[Block, Array], Array], stream: tuple[int, int]
+) -> Data:
+    kernel = partial(_draw_block, runtime.keeper(len(data.rows.grid)), chance, stream)
+    drawn = runtime.run("sample", kernel, data.rows.grid, *data.inputs, merge=operator.add)
+    rows, weights, entries = zip(*drawn, strict=True)
+    n = sum(piece.shape[0] for piece in rows)
+    grid = Grid.of(n, data.rows.width)
+    if data.rows.sparse:  # Each block's sums are dense, and must not cost more than its entries.
+        grid = Grid(n, -(-n // min(8, -(-sum(entries) // (8 * data.rows.width)) or 1)))
+    return Data(runtime.joined(rows, grid), runtime.joined(weights, grid))
+
+
+def _draw_block(
+    keep: Keeper,
+    chance: Callable[[Block, Array], Array],
+    stream: tuple[int, int],
+    span: Span,
+    block: Block,
+    weights: Array | None = None,
+) -> list[tuple[Rows, Rows, int]]:
+    weights = np.ones(block.shape[0]) if weights is None else weights
+    chances = chance(block, weights)
+    chosen = np.flatnonzero(
+        np.random.default_rng([*stream, span.number]).random(len(weights)) < chances
+    )
+    rows, weights = block[chosen], weights[chosen] / np.minimum(chances[chosen], 1.0)
+    return [(keep(rows), keep(weights), rows.nnz if sp.issparse(rows) else 0)]
+
+
+def _everything(block: Block, weights: Array) -> Array:
+    return np.sign(weights)
+
+
+def _by_weight(rate: float, block: Block, weights: Array) -> Array:
+    return rate * weights
+
+
+def _by_distance(
+    centers: Centers, by_weight: float, by_cost: float, share: float, block: Block, weights: Array
+) -> Array:
+    far = np.minimum(weights * centers.nearest(block)[1], 1 / by_cost) * by_cost
+    # If the first round missed much, the sample must still stay small.
+    allowed = 2 * share * len(weights) + 16
+    return by_weight * weights + far * (allowed / max(far.sum(), allowed))

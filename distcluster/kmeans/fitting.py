@@ -1,0 +1,105 @@
+"""k-means from start to finish."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distcluster.arrays import Array
+from distcluster.base.em import Data, iterate
+from distcluster.engine.runtime import Runtime
+from distcluster.kmeans.coreset import affordable, coreset, search_work
+from distcluster.kmeans.lloyd import Lloyd, label
+from distcluster.kmeans.search import search
+from distcluster.storage.rows import BLOCKS_TO_SHARE, JoinedRows, Rows
+from distcluster.storage.stage import Stage
+
+ROWS_PER_CENTER, FEWEST_PER_CENTER = 100, 16
+LEAST_SAMPLE = 16_384
+ROWS_PER_SUM, LONG_BLOCK_VALUES = 8, 2**23
+
+
+@dataclass(frozen=True)
+class Seeds:
+    points: Array  # (restarts, k, d), the best first
+
+
+@dataclass(frozen=True)
+class Clusters:
+    centers: Array  # (k, d)
+    labels: Rows
+    weights: Array  # (k,)
+    inertia: float
+    history: list[float]
+    reseeded: list[int]
+    converged: bool
+
+
+def in_long_blocks(data: Data, k: int) -> Data:
+    """Each block yields sums as large as the centres, so it should have several rows for each."""
+    rows = data.rows
+    wanted = min(
+        ROWS_PER_SUM * k, rows.shape[0] // BLOCKS_TO_SHARE, LONG_BLOCK_VALUES // rows.width
+    )
+    joined = 0 if rows.sparse else wanted // rows.grid.step
+    return data._replace(rows=JoinedRows(rows, joined)) if joined > 1 else data
+
+
+def sample_size(rows: Rows, k: int, least: int = LEAST_SAMPLE) -> int:
+    return affordable(rows, max(least, ROWS_PER_CENTER * k), FEWEST_PER_CENTER * k)
+
+
+def sample_for(runtime: Runtime, data: Data, total: float, k: int, seed: int) -> Data:
+    """A coreset that is large enough to search for `k` centres on."""
+    return coreset(runtime, data, total, sample_size(data.rows, k), k, seed)
+
+
+def seeds(
+    runtime: Runtime,
+    data: Data,
+    total: float,
+    k: int,
+    restarts: int,
+    spherical: bool,
+    seed: int,
+    agreeing: int | None = None,
+) -> Array:
+    """Search for centres on one sample of the rows, whose weights sum to `total`.
+
+    Restarts end early once so many are `agreeing` on the least inertia.
+    """
+
+    def build(_: Stage) -> Seeds:
+        sample = sample_for(runtime, data, total, k, seed)
+
+        def restart(runtime: Runtime, number: int) -> tuple[float, Array]:
+            return search(runtime, sample, k, spherical, seed, number)[:2]
+
+        found: list[tuple[float, Array]] = []
+        lacking = agreeing or restarts
+        while more := range(len(found), min(len(found) + lacking, restarts)):
+            found += runtime.loops(
+                "search", restart, more, search_work(sample.rows, k), 64 * k * sample.rows.width
+            )
+            least = min(inertia for inertia, _ in found)
+            # Rounding must not decide between equals, or the data's units would.
+            excess = [round(inertia / (least or 1.0) - 1, 4) for inertia, _ in found]
+            lacking = (agreeing or restarts) - excess.count(min(excess))
+        return Seeds(np.stack([found[i][1] for i in np.argsort(excess, kind="stable")]))
+
+    return runtime.stage("seeding", (k, restarts, spherical, seed), Seeds, build).points
+
+
+def kmeans(runtime: Runtime, data: Data, starts: Sequence[Lloyd], max_iter: int) -> Clusters:
+    """Run Lloyd's algorithm on all rows from each start, and label them by the best."""
+
+    def build(stage: Stage) -> Clusters:
+        runs = iterate(runtime, data, starts, max_iter, stage)
+        best = min(runs, key=lambda run: run.history[-1])
+        labels, (weights, costs, _, _) = label(runtime, data, best, "labels")
+        progress = list(best.history), best.history.reseeded, best.converged
+        return Clusters(best.model.centers.points, labels, weights, float(costs.sum()), *progress)
+
+    settings: Any = [(s.centers.points, s.spherical, s.least_shift, s.least_gain) for s in starts]
+    return runtime.stage("k-means", (settings, max_iter), Clusters, build)

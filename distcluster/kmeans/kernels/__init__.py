@@ -1,0 +1,1 @@
+"""The nearest centres of one block. Nothing here knows Dask or Zarr."""

@@ -1,0 +1,133 @@
+"""The E-step of k-means: each row's nearest centre, and each centre's sums.
+
+A fast search in low precision finds the candidates, and near ties are settled in float64, so a
+label is the exact nearest centre for any input type. Lower bounds on the distance to each group
+of other centres (Hamerly, 2010; Ding et al., 2015) skip most of the search in later iterations.
+They never change a label, and sums are taken afresh in row order, so the result is the same to
+the bit without them.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from distcluster import simd
+from distcluster.arrays import Array
+from distcluster.kmeans.kernels import narrow, wide
+from distcluster.simd.exact import WIDE, add_gap, squared_distance, to_frame
+from distcluster.simd.jit import by_type, compiled
+
+_search = by_type({narrow.Search: narrow.search, wide.Search: wide.search})
+
+
+@compiled
+def assign_dense(
+    X: Array,
+    weights: Array,
+    search: Any,
+    scratch: Any,
+    warm: bool,
+    labels: Array,
+    distances: Array,
+    bounds: Array,
+    drift: Array,
+    shifts: Array,
+    totals: Array,
+) -> None:
+    """Fill `labels` (b,) and squared `distances` (b + 8,).
+
+    If `warm`, those and `bounds` (b * groups + 16,) come from an earlier call. `drift` (2, 16) is
+    how far each group has moved in all, and since that call; a bound is kept with the total drift
+    of its time added. Each centre's weighted rows, less the centre, are added to `shifts` (k, D),
+    and their weight and cost to `totals` (k, 2). Empty `weights`, `bounds` or `shifts` are unused.
+    """
+    centers, tile = search.centers, len(scratch.rows)
+    for start in range(0, len(X), tile):
+        rows, own, squares = X[start : start + tile], labels[start:], distances[start:]
+        _search(search, scratch, rows, warm, own, squares, bounds[start * search.groups :], drift)
+        amounts = weights[start:]
+        for r in range(0 if len(shifts) else len(rows)):
+            squares[r] = squared_distance(rows, r, centers, own[r])
+        for r in range(len(rows) if len(shifts) else 0):
+            label, weight = own[r], amounts[r] if len(amounts) else 1.0
+            squares[r] = square = add_gap(rows, r, weight, centers, label, shifts)
+            totals[label, 0] += weight
+            totals[label, 1] += weight * square
+
+
+@compiled
+def assign_among(
+    X: Array,
+    weights: Array,
+    lists: Array,
+    centers: Array,
+    frame: tuple[Array, float],
+    rounded: Array,
+    room: Array,
+    labels: Array,
+    shifts: Array,
+    totals: Array,
+) -> None:
+    """As `assign_dense`, but each row takes the nearest in float32 of its own `lists` (b, c).
+
+    `rounded` (k, ·) has the centres in the `frame`, and `room` (1, ·) is zeros of that width.
+    """
+    for i in range(len(X)):
+        to_frame(X, i, frame[0], frame[1], room, 0)
+        label, least = lists[i, 0], np.inf
+        for j in lists[i]:
+            sums = simd.full_like(room, 0.0)
+            for at in range(0, room.size, simd.LANES):
+                gap = simd.load(room, at) - simd.load(rounded, j * room.size + at)
+                sums = simd.fma(gap, gap, sums)
+            square = simd.total(sums)
+            if square < least:
+                label, least = j, square
+        labels[i] = label
+        weight = weights[i] if len(weights) else 1.0
+        distance = add_gap(X, i, weight, centers, label, shifts)
+        totals[label, 0] += weight
+        totals[label, 1] += weight * distance
+
+
+@compiled
+def assign_sparse(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    weights: Array,
+    transposed: Array,
+    norms: Array,
+    scores: Array,
+    labels: Array,
+    distances: Array,
+    sums: Array,
+    totals: Array,
+) -> None:
+    """As `assign_dense` for CSR rows, from the centres `transposed` (d, K) and their `norms` (K,).
+
+    `K` is `k` padded to a multiple of 8. `sums` (k, d) gets the weighted rows themselves.
+    """
+    width = len(norms)
+    for i in range(len(labels)):
+        length = 0.0
+        for at in range(0, width, WIDE):
+            simd.store(scores, at, simd.load(norms, at))
+        for entry in range(indptr[i], indptr[i + 1]):
+            value = np.float64(data[entry])
+            length += value * value
+            factor, column = simd.full_like(norms, -2 * value), indices[entry] * width
+            for at in range(0, width, WIDE):
+                part = simd.fma(factor, simd.load(transposed, column + at), simd.load(scores, at))
+                simd.store(scores, at, part)
+        label, least = 0, scores[0]
+        for j in range(1, width):
+            if scores[j] < least:
+                label, least = j, scores[j]
+        labels[i], distances[i] = label, max(length + least, 0.0)
+        if len(sums):
+            weight = weights[i] if len(weights) else 1.0
+            for entry in range(indptr[i], indptr[i + 1]):
+                sums[label, indices[entry]] += weight * data[entry]
+            totals[label, 0] += weight
+            totals[label, 1] += weight * distances[i]

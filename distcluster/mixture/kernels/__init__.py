@@ -1,0 +1,1 @@
+"""The E-step on one block. Nothing here knows Dask or Zarr."""

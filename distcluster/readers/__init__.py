@@ -1,1 +1,0 @@
-"""Turns whatever users hand over into rows."""

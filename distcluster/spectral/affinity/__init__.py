@@ -1,0 +1,1 @@
+"""Each kind of affinity: built as a stage, embedded, and mapped back to the rows."""

@@ -1,0 +1,1 @@
+"""Affinities and products on one block. Nothing here knows Dask or Zarr."""

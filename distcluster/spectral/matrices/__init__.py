@@ -1,0 +1,1 @@
+"""Dense and sparse affinities in blocks, as operators."""

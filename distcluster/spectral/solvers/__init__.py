@@ -1,0 +1,1 @@
+"""Eigen-solvers, which see only an operator."""
