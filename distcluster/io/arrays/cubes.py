@@ -25,7 +25,8 @@ from distcluster.io.options import Options, flag, listing
 from distcluster.storage.outage import patiently
 from distcluster.storage.rows import MemoryRows, Rows
 
-SLAB_VALUES = 2**22
+SLAB_VALUES = 2**22  # Two blocks: few files to write, and quick for a task to transpose.
+COPIES_OF_A_LAYER = 3  # As it is read, as it is cut into slabs, and as it is flattened.
 VARIABLE = "variable"
 
 
@@ -96,7 +97,7 @@ def open_cube(
     chunks = tuple(slab.get(axis, size) for axis, size in enumerate(shape))
     if is_stored_array(X):
         stored = Stored.of(X, "The array", options.fill_absent)
-        parts, private = [(stored.as_dask(chunks), stored.notes)], private or stored.private
+        parts, private = [(stored.as_dask(chunks), stored.notes)], private or stored.rows.in_memory
     else:
         parts = [_values(x, chunks if lazy else None, options, runtime) for x in arrays]
     notes = list(dict.fromkeys(note for _, notes in parts for note in notes))
@@ -212,9 +213,8 @@ def _rows_chunked(rows: Rows, chunks: tuple[int, ...], runtime: Runtime) -> Any:
     meta = np.empty((0,) * len(rows.shape), rows.dtype)
     if isinstance(rows, RawRows) and rows.is_local:
         return dask_blocks("cube", rows.box, chunk_sizes(rows.shape, chunks), meta)
-    runtime.budget.require(
-        3 * rows.nbytes // rows.shape[0], "One layer of the cube", "Save it as Zarr"
-    )
+    needed = COPIES_OF_A_LAYER * rows.nbytes // rows.shape[0]
+    runtime.budget.require(needed, "One layer of the cube", "Save it as Zarr")
     sizes = [even_chunks(rows.shape[0], rows.grid.step), *((size,) for size in rows.shape[1:])]
     return dask_blocks("cube", partial(_layers, rows), sizes, meta)
 

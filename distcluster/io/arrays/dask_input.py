@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from distcluster.arrays import Array, Block
 from distcluster.engine.blas import one_blas_thread
 from distcluster.engine.runtime import Runtime
-from distcluster.io.arrays.dask_sources import with_absent_missing
+from distcluster.io.arrays.dask_sources import empty_chunk, with_absent_missing
 from distcluster.io.arrays.in_place import RawRows
 from distcluster.io.blocks import (
     CsrRows,
@@ -23,12 +23,14 @@ from distcluster.io.blocks import (
 from distcluster.io.spool import keep, small_bytes
 from distcluster.storage.rows import MemoryRows, Rows
 from distcluster.storage.store import Store
+from distcluster.storage.zarr_rows import CSR_PARTS
+
+MOST_TILES_PER_BLOCK = 4  # With more files to open, every pass would pay more than one copy does.
 
 
 def _dtype_of(X: Any) -> np.dtype[Any]:
     dtype = plain_dtype(np.float64 if X.dtype == object else X.dtype, "The array")
-    masked = isinstance(X._meta, np.ma.MaskedArray)
-    return gapped_dtype(dtype) if masked else dtype
+    return gapped_dtype(dtype) if isinstance(empty_chunk(X), np.ma.MaskedArray) else dtype
 
 
 def _plain_chunk(chunk: Any, declared: np.dtype[Any]) -> Block:
@@ -52,9 +54,9 @@ def computed_rows(X: Any, runtime: Runtime, private: bool = False) -> tuple[Rows
         dtype=object,
     )
     chunk_bytes = np.nan_to_num(np.prod([max(x) for x in X.chunks])) * dtype.itemsize
-    (makers,) = runtime.compute([written], 0 if hasattr(X._meta, "tocsr") else chunk_bytes, private)
-    # Only this process's store keeps the folder alive, so the tiles are made with it.
-    bands = [tuple(make(store) for make in band) for band in makers]
+    is_sparse = hasattr(empty_chunk(X), "tocsr")
+    (bands,) = runtime.compute([written], 0 if is_sparse else chunk_bytes, private)
+    count = bands.size
     heights = tuple(band[0].shape[0] for band in bands)
     bands = [tuple(x for x in band if x.shape[1]) for band in bands if band[0].shape[0]]
     widths = {sum(tile.shape[1] for tile in band) for band in bands}
@@ -64,28 +66,26 @@ def computed_rows(X: Any, runtime: Runtime, private: bool = False) -> tuple[Rows
     if len({tile.sparse for band in bands for tile in band}) > 1:
         raise ValueError("The Dask array has both sparse and dense blocks.")
     rows: Rows = TiledRows(bands)
+    most = MOST_TILES_PER_BLOCK * len(rows.grid)
     if rows.sparse and len(rows.grid) == 1:
         rows = MemoryRows(rows.whole())
-    elif rows.sparse or rows.nbytes <= small_bytes(runtime) or makers.size > 4 * len(rows.grid):
+    elif rows.sparse or rows.nbytes <= small_bytes(runtime) or count > most:
         rows = keep(rows, runtime)
     return rows, heights
 
 
 def _write_tile(store: Store, dtype: np.dtype[Any], chunk: Any, block_id: Any = None) -> Array:
-    """Write a chunk, and return a 1 x 1 array that holds a function from the store to its rows."""
-    block, files = _plain_chunk(chunk, dtype), {}
-    sparse = not isinstance(block, np.ndarray)
-    for part in ("data", "indices", "indptr") if sparse else (None,):
-        name = ".".join(map(str, (*block_id, part) if part else block_id))
-        values = np.ascontiguousarray(getattr(block, part) if part else block)
+    """Write a chunk so that any part can be read alone. Return a 1 x 1 array of its rows."""
+
+    def write(values: Array, *part: str) -> Rows:
+        name, values = ".".join(map(str, (*block_id, *part))), np.ascontiguousarray(values)
         store.write(name, [values.reshape(-1).view(np.uint8).data])
-        files[name] = values.shape, values.dtype
-    return np.array([[partial(_tile, files, block.shape[1])]], object)
+        return RawRows((store, name), values.shape, values.dtype)
 
-
-def _tile(files: dict[str, Any], width: int, store: Store) -> Rows:
-    first, *indices = (RawRows((store, name), *form) for name, form in files.items())
-    return CsrRows(first, indices[0], indices[1], width) if indices else first
+    if isinstance(block := _plain_chunk(chunk, dtype), np.ndarray):
+        return np.array([[write(block)]], object)
+    data, indices, indptr = (write(getattr(block, part), part) for part in CSR_PARTS)
+    return np.array([[CsrRows(data, indices, indptr, block.shape[1])]], object)
 
 
 def map_rows(

@@ -15,6 +15,12 @@ KEEPS_NAN = {"getitem", "transpose", "rechunk", "reshape", "concatenate", "stack
 KEEPS_NAN |= {"add", "sub", "mul", "truediv"}
 
 
+def empty_chunk(X: Any) -> Any:
+    from dask.array.utils import meta_from_array
+
+    return meta_from_array(X)
+
+
 def viewed_array(X: Any) -> Any:
     """The array that `X` is proven to be a plain `from_array` or `from_zarr` view of, or None."""
     from dask.array.core import getter, getter_nofancy
@@ -73,14 +79,17 @@ def with_absent_missing(X: Any, fill_absent: bool) -> tuple[Any, list[str]]:
 
 
 def _renamed(X: Any, graph: dict[Any, Any]) -> Any:
-    """Under the old keys, a scheduler would hand back chunks that it has computed before."""
+    """Under the old keys, a scheduler would hand back chunks that it has computed before.
+
+    Dask's public `clone` leaves the old keys inside the tasks of a rechunk.
+    """
     from dask._task_spec import convert_legacy_graph
     from dask.base import clone_key
 
     tasks, seed = convert_legacy_graph(graph), uuid.uuid4().hex
     keys = {key: clone_key(key, seed) for key in tasks}
     renamed = {keys[key]: task.substitute(keys, keys[key]) for key, task in tasks.items()}
-    return type(X)(renamed, clone_key(X.name, seed), X.chunks, meta=X._meta)
+    return type(X)(renamed, clone_key(X.name, seed), X.chunks, meta=empty_chunk(X))
 
 
 def _keeps_nan(graph: Any) -> bool:
@@ -95,13 +104,16 @@ def _keeps_nan(graph: Any) -> bool:
 
 
 def _layer_with(change: Callable[[Any, bool], Any], name: str, layer: Any) -> Any:
+    from dask.blockwise import Blockwise
+
     if name.startswith("original-") and name in layer:
         return {name: _source_with(change, layer[name])}
-    if hasattr(layer, "indices"):  # Where `inline_array` puts it.
-        layer = copy.copy(layer)
-        layer.indices = tuple((_source_with(change, x), axes) for x, axes in layer.indices)
-        vars(layer).pop("_cached_dict", None)
-    return layer
+    if not isinstance(layer, Blockwise):
+        return layer
+    indices = [(_source_with(change, x), axes) for x, axes in layer.indices]  # `inline_array`
+    rest = "numblocks", "concatenate", "new_axes", "output_blocks", "annotations", "io_deps"
+    kept = {name: getattr(layer, name) for name in rest}
+    return Blockwise(layer.output, layer.output_indices, layer.task, indices, **kept)
 
 
 def _source_with(change: Callable[[Any, bool], Any], source: Any, decoded: bool = False) -> Any:

@@ -10,6 +10,7 @@ from distcluster.io.blocks import CsrRows
 from distcluster.io.options import Options, flag
 
 CSR_PARTS = ("data", "indices", "indptr")
+MOST_CHOICES = 30  # More would bury the message.
 DEEPEST = 8  # HDF5 links can form a cycle.
 
 
@@ -19,7 +20,9 @@ def only_choice(shapes: Mapping[str, tuple[int, ...]], key: str | None, name: st
         return next(iter(shapes))
     if not shapes:
         raise ValueError(f"{name} holds no numeric array of two or more dimensions.")
-    choices = ", ".join(f"{x!r} {tuple(map(int, shapes[x]))}" for x in sorted(shapes)[:30])
+    choices = ", ".join(
+        f"{x!r} {tuple(map(int, shapes[x]))}" for x in sorted(shapes)[:MOST_CHOICES]
+    )
     problem = "holds several arrays" if key is None else f"has no array {key!r}"
     raise ValueError(f"{name} {problem}. Pick one with {flag('key')}: {choices}.")
 

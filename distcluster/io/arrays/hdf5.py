@@ -11,7 +11,7 @@ import numpy as np
 from distcluster.arrays import Array
 from distcluster.io.arrays.in_place import ChunkedRows, RawRows, absence_note
 from distcluster.io.arrays.packing import Packing
-from distcluster.io.arrays.stamps import stamps, unchanged
+from distcluster.io.arrays.stamps import LOCAL, stamps, unchanged
 from distcluster.io.blocks import chunk_sizes, gapped_dtype, plain_dtype
 from distcluster.io.files import File, require
 from distcluster.io.options import flag
@@ -134,7 +134,7 @@ class Hdf5Rows(ChunkedRows):
 
     def __init__(self, dataset: Any, paths: list[str], name: str, absent: Array | None) -> None:
         super().__init__(dataset, dataset.chunks or dataset.shape, name)
-        self.paths, self.stamps, self.absent = paths, stamps(None, paths), absent
+        self.paths, self.stamps, self.absent = paths, stamps(LOCAL, paths), absent
         self.source, self.in_memory = dataset.name if paths else dataset, not paths
         if not dataset.id.get_create_plist().get_nfilters():
             self.band = 1  # Any rows can be read alone.
@@ -144,7 +144,7 @@ class Hdf5Rows(ChunkedRows):
     def box(self, *slices: slice) -> Array:
         import h5py
 
-        with unchanged(self.name, None, self.paths, self.stamps), ExitStack() as stack:
+        with unchanged(self.name, LOCAL, self.paths, self.stamps), ExitStack() as stack:
             try:
                 dataset = self.source
                 if self.paths:

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from distcluster.arrays import Array
-from distcluster.io.arrays.stamps import stamps, unchanged
+from distcluster.io.arrays.stamps import LOCAL, stamps, unchanged
 from distcluster.io.blocks import grid_for, plain, plain_dtype
 from distcluster.io.files import File
 from distcluster.io.options import flag
 from distcluster.storage.rows import Rows, Span, stack
 from distcluster.storage.store import Store, read_ahead
 
-CHUNKS_NAMED = 3
+CHUNKS_NAMED = 3  # Enough to show a pattern, in a message of one line.
 
 
 class RawRows(Rows):
@@ -42,16 +42,11 @@ class RawRows(Rows):
         self.name = place.name if isinstance(place, File) else f"{place[0].url}/{place[1]}"
         self.stored_dtype, self.dtype = dtype, plain_dtype(dtype, self.name)
         self.grid, self.in_memory = grid_for(shape), isinstance(place, File)
-        self._stamps = stamps(self._filesystem, self._watched)
-
-    @property
-    def _filesystem(self) -> Any:
-        if self.is_local or not self._watched or isinstance(self.place, File):
-            return None
-        return self.place[0].filesystem
+        self._store = LOCAL if isinstance(place, File) or not self._watched else place[0]
+        self._stamps = stamps(self._store, self._watched)
 
     def _unchanged(self) -> AbstractContextManager[None]:
-        return unchanged(self.name, self._filesystem, self._watched, self._stamps)
+        return unchanged(self.name, self._store, self._watched, self._stamps)
 
     def _ranges(self, start: int, stop: int) -> list[tuple[int, int]]:
         size = self.stored_dtype.itemsize

@@ -18,6 +18,8 @@ from distcluster.io.options import Options
 from distcluster.io.spool import keep, sparse_rows
 from distcluster.storage.rows import MemoryRows, Rows
 
+MOST_RESULT_CHUNKS = 2**16  # A graph of more takes longer to build than the fit does.
+
 
 def open_matrix(X: Any, options: Options, runtime: Runtime, name: str) -> Dataset:
     options.allow("an array", "fill_absent")
@@ -62,17 +64,14 @@ def _open_stored(
     rows: Rows = stored.rows
     notes, is_zarr = stored.notes, is_a(array, "zarr", "Array")
     step = rows.chunks[0] if is_zarr and isinstance(rows, ChunkedRows) else rows.grid.step
-    threads = runtime.threads
-    if isinstance(rows, ChunkedRows) and rows.band_bytes * threads > runtime.budget.half:
+    if isinstance(rows, ChunkedRows) and rows.band_bytes * runtime.threads > runtime.budget.half:
         notes.append(f"Chunks of shape {rows.chunks} are too tall to read by row, so were copied.")
         needed = 2 * np.prod(np.minimum(rows.chunks, rows.shape)) * rows.dtype.itemsize
         runtime.budget.require(needed, "Decoding one chunk", "Save the array in smaller chunks")
-        lazy = stored.as_dask(rows.chunks)
-        rows = computed_rows(lazy, runtime, stored.private)[0]
+        rows = computed_rows(stored.as_dask(rows.chunks), runtime, rows.in_memory)[0]
     else:
         rows = stored.packing.applied(keep(rows, runtime) if rows.in_memory else rows)
-    # Results in chunks of a few rows each would make a graph that takes longer than the fit.
-    step *= -(-rows.shape[0] // (step * 2**16))
+    step *= -(-rows.shape[0] // (step * MOST_RESULT_CHUNKS))
     description = {"format": "zarr" if is_zarr else "hdf5"}
     return Dataset(rows, even_chunks(rows.shape[0], step), notes=notes, description=description)
 

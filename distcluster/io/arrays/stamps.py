@@ -3,46 +3,51 @@
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from distcluster.storage.outage import patiently
+from distcluster.storage.store import Store
 
 ABSENT = 0
-REQUESTS_AT_ONCE = 16  # Questions about a file are bound by latency, not by bandwidth.
+LOCAL = Store("/")
 _VERSIONS = ("ETag", "etag", "Last-Modified", "mtime", "created")
 
 
-def stamps(filesystem: Any, paths: Sequence[str]) -> list[int]:
-    """Return 32 bits for each file that change when it does, or `ABSENT`.
+def filesystem_of(store: Store) -> Any:
+    if not store.url.startswith(("http://", "https://")):
+        return store.filesystem
+    from distcluster.storage.web import WebFileSystem
 
-    The file system, which is None for the local one, must not remember listings.
-    """
-    if filesystem is None:
+    return WebFileSystem()
+
+
+def stamps(store: Store, paths: Sequence[str]) -> list[int]:
+    """Return 32 bits for each file of a store that change when it does, or `ABSENT`."""
+    if store.is_local:
         return list(map(_local_stamp, paths))
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(lambda path: patiently(_remote_stamp, filesystem, path), paths))
+    return store.each(partial(patiently, _remote_stamp, filesystem_of(store)), paths)
 
 
-def stamps_under(filesystem: Any, folder: str, paths: Sequence[str]) -> list[int]:
+def stamps_under(store: Store, folder: str, paths: Sequence[str]) -> list[int]:
     """As `stamps`, for all the files of a folder. S3 lists a thousand in one request."""
-    if filesystem is not None and "s3" in filesystem.protocol:
+    if not store.is_local and "s3" in store.filesystem.protocol:
         with suppress(PermissionError):
-            found = patiently(filesystem.find, folder, detail=True)
+            found = patiently(store.filesystem.find, folder, detail=True)
             return [_stamp_of(found[path]) if path in found else ABSENT for path in paths]
-    return stamps(filesystem, paths)
+    return stamps(store, paths)
 
 
 @contextmanager
 def unchanged(
-    name: str, filesystem: Any, paths: Sequence[str], expected: Sequence[int]
+    name: str, store: Store, paths: Sequence[str], expected: Sequence[int]
 ) -> Iterator[None]:
     """Check files after reading them, also if that failed: a change may be the cause."""
     try:
         yield
     finally:
-        if stamps(filesystem, paths) != list(expected):
+        if stamps(store, paths) != list(expected):
             raise OSError(
                 f"{name} has changed or was removed since it was opened, or this machine has other "
                 "data at that path. It is read in place, so it must stay as it is until the fit "

@@ -26,15 +26,13 @@ class Stored:
     """A note on the absent chunks, if there are any."""
     notes: list[str]
     """That note, and any on the values that stand for no data."""
-    private: bool
-    """Whether a copy should be made by this process, and not by workers."""
 
     @classmethod
     def of(cls, array: Any, name: str, fill_absent: bool, scaled: bool = True) -> Stored:
         """Unless `scaled`, the attributes only say which values are missing."""
         rows: RawRows | ChunkedRows
         advice = []
-        if is_zarr := is_a(array, "zarr", "Array"):
+        if is_a(array, "zarr", "Array"):
             from distcluster.io.arrays.zarr_input import zarr_array_rows, zarr_packing
 
             rows, absence = zarr_array_rows(array, name, fill_absent)
@@ -47,8 +45,7 @@ class Stored:
             if packing != hdf5_packing(array, fill_absent=True):
                 advice = [f"If {array.fillvalue} is not missing, use {flag('fill_absent', True)}."]
         packing = packing if scaled else Packing(packing.no_data)
-        notes = absence + packing.notes + advice
-        return cls(rows, packing, absence, notes, rows.in_memory or not is_zarr)
+        return cls(rows, packing, absence, absence + packing.notes + advice)
 
     def as_dask(self, chunks: tuple[int, ...]) -> Any:
         """The unpacked values in the array's own chunks, or in these if it has none."""

@@ -4,9 +4,11 @@ Zarr leaves out a chunk that holds only the fill value, so such a chunk looks li
 unfinished copy lacks. Its setting `read_missing_chunks` does not look inside shards.
 """
 
+import asyncio
 import dataclasses
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -16,18 +18,19 @@ import zarr
 from zarr.abc.codec import ArrayArrayCodec
 from zarr.abc.store import RangeByteRequest, SuffixByteRequest
 from zarr.codecs import ShardingCodec
-from zarr.core.chunk_grids import ChunkGrid
-from zarr.core.common import concurrent_map
 from zarr.core.sync import sync
 from zarr.dtype import parse_dtype
+from zarr.experimental import ChunkGrid
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from distcluster.io.arrays.in_place import absence_note
-from distcluster.io.arrays.stamps import ABSENT, REQUESTS_AT_ONCE, stamps_under, unchanged
+from distcluster.io.arrays.stamps import ABSENT, filesystem_of, stamps_under, unchanged
 from distcluster.io.blocks import gapped_dtype
 from distcluster.io.files import reaching, redact
 from distcluster.storage.outage import patiently
 from distcluster.storage.store import Store
+
+REQUESTS_AT_ONCE = 16  # Questions about a file are bound by latency, not by bandwidth.
 
 
 def _public_url(array: Any) -> str | None:
@@ -61,23 +64,20 @@ class ChunkFiles:
         if self.url and self.is_local:
             store = LocalStore(self.url, read_only=True)
         elif self.url:
-            store = FsspecStore.from_mapper(self._filesystem.get_mapper(self.url), read_only=True)
+            mapper = filesystem_of(Store(self.url)).get_mapper(self.url)
+            store = FsspecStore.from_mapper(mapper, read_only=True)
         self.array = _rebuilt(array, array.metadata, store)
         shape = tuple(map(len, array.write_chunk_sizes))
+        places = list(np.ndindex(shape))
         with reaching(name):
             if self.url:
-                found = stamps_under(self._filesystem, self._folder, self.paths(np.ndindex(shape)))
+                found = stamps_under(Store(self.url), self._folder, self.paths(places))
             else:
-                found = self._exist(np.ndindex(shape))
+                found = _requests(lambda place: self._file(place).exists(), places)
         self.stamps = np.array(found, np.uint32).reshape(shape)
 
-    @property
-    def _filesystem(self) -> Any:
-        if str(self.url).startswith(("http://", "https://")):
-            from distcluster.storage.web import WebFileSystem
-
-            return WebFileSystem()
-        return None if self.is_local else Store(str(self.url)).filesystem
+    def _file(self, place: tuple[int, ...]) -> Any:
+        return self.array.store_path / self.array.metadata.encode_chunk_key(place)
 
     @property
     def _folder(self) -> str:
@@ -89,7 +89,7 @@ class ChunkFiles:
         if self.url is None:
             return nullcontext()
         expected = [self.stamps[place] for place in places]
-        return unchanged(self.name, self._filesystem, self.paths(places), expected)
+        return unchanged(self.name, Store(self.url), self.paths(places), expected)
 
     def paths(self, places: Iterable[tuple[int, ...]]) -> list[str]:
         folder, key = self._folder, self.array.metadata.encode_chunk_key
@@ -114,11 +114,11 @@ class ChunkFiles:
         checksums = 4 * (len(sharding.index_codecs) - 1)
         at_start = sharding.index_location == "start"
 
-        async def mark(*place: int) -> None:
+        async def mark(place: tuple[int, ...]) -> None:
             shape = (np.array(grid[place].codec_shape) // inner).tolist()  # Also past the edge.
             size = 16 * math.prod(shape) + checksums
             part = RangeByteRequest(0, size) if at_start else SuffixByteRequest(size)
-            file = array.store_path / array.metadata.encode_chunk_key(place)
+            file = self._file(place)
             raw = b"" if (buffer := await file.get(byte_range=part)) is None else buffer.to_bytes()
             if len(raw) < size:
                 raise EOFError(f"the shard {file.path} has no index")
@@ -130,13 +130,18 @@ class ChunkFiles:
 
         places = list(map(tuple, np.argwhere(self.stamps != ABSENT).tolist()))
         with reaching(self.name):
-            patiently(lambda: sync(concurrent_map(places, mark, REQUESTS_AT_ONCE)))
+            patiently(_requests, mark, places)
         return absent
 
-    def _exist(self, places: Iterable[tuple[int, ...]]) -> list[Any]:
-        keys = map(self.array.metadata.encode_chunk_key, places)
-        paths = [((self.array.store_path / key).path,) for key in keys]
-        return sync(concurrent_map(paths, self.array.store.exists, REQUESTS_AT_ONCE))
+
+def _requests(request: Callable[[Any], Awaitable[Any]], places: Iterable[Any]) -> list[Any]:
+    """A store's connections belong to Zarr's event loop, to which only `sync` leads."""
+
+    async def together(batch: Iterable[Any]) -> list[Any]:
+        return await asyncio.gather(*map(request, batch))
+
+    batches = itertools.batched(places, REQUESTS_AT_ONCE, strict=False)
+    return [answer for batch in batches for answer in sync(together(batch))]
 
 
 def _sharding(codecs: Iterable[Any]) -> Any:
