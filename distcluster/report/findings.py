@@ -19,7 +19,7 @@ from distcluster.report.summary import Summary, plain, summarize, summarize_fit
 from distcluster.simd.frame import dense
 from distcluster.storage.rows import Rows
 
-KEPT_DIMENSIONS = 32
+KEPT_DIMENSIONS = 32  # Enough to lay a picture out from, and few enough to save with the run.
 
 
 class Findings(NamedTuple):
@@ -54,8 +54,7 @@ def examine(
     if featured:
         facts = profile.by_columns(dataset, sample, points, described, counted.sizes)
     elif dataset.edges:
-        whole = runtime.gather(labels)  # Smaller than the node ids, which are in memory already.
-        facts, edges = profile.by_edges(dataset, dataset.edges, whole, sample, described)
+        facts, edges = profile.by_edges(runtime, dataset, labels, sample, described, counted.sizes)
     facts |= {
         "described": described,
         "featured": featured,

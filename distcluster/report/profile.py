@@ -1,15 +1,21 @@
 """What sets each cluster apart: its columns and typical rows, or its edges and hubs."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from distcluster.arrays import Array
-from distcluster.io.dataset import Dataset, Edges, id_texts
+from distcluster.engine.halo import Halo
+from distcluster.engine.runtime import Runtime
+from distcluster.engine.shuffle import reduce_at
+from distcluster.io.dataset import Dataset, id_texts
 from distcluster.report.contingency import Contingency
 from distcluster.report.sample import Sample
 from distcluster.simd.frame import dense
+from distcluster.storage.rows import Rows, Span, constant
 
+# How many of each a page can show and still be taken in at a glance.
 LARGEST, SMALLEST = 20, 4
 TRAITS = 5
 COLUMNS = 10
@@ -18,6 +24,8 @@ HUBS = 6
 CLASSES = 24
 EDGES_DRAWN = 6000
 Facts = dict[str, Any]
+Members = tuple[int, Array]
+"""The sum of a cluster's degrees, and a row (node, degree) for each of its hubs."""
 
 
 def _largest(values: Array, count: int) -> Array:
@@ -78,34 +86,67 @@ def by_columns(
 
 
 def by_edges(
-    dataset: Dataset, edges: Edges, labels: Array, sample: Sample, described: Array
+    runtime: Runtime, dataset: Dataset, labels: Rows, sample: Sample, described: Array, sizes: Array
 ) -> tuple[Facts, Array]:
     """Count the edges that stay inside each cluster, and return some among the sample's nodes."""
-    degrees, inside = np.zeros(len(labels), np.int64), np.zeros(labels.max() + 1)
-    spare = len(sample.positions)  # The slot of every node that is not in the sample.
-    slots, joined = np.full(len(labels), spare, np.int32), np.zeros((spare + 1, spare + 1), bool)
-    slots[sample.positions] = np.arange(spare)
-    for span in edges.pairs.grid:
-        pairs = edges.pairs.block(span)
-        pairs = pairs[pairs[:, 0] != pairs[:, 1]]
-        np.add.at(degrees, pairs.ravel(), 1)
-        left, right = labels[pairs].T
-        inside += 2 * np.bincount(left[left == right], minlength=len(inside))
-        joined[*slots[pairs].T] = True
-    drawn = np.argwhere(np.triu(joined | joined.T)[:spare, :spare])
-    clusters = []
-    for label in described:
-        members = np.flatnonzero(labels == label)
-        hubs = members[_largest(degrees[members], HUBS)]
-        ends = degrees[members].sum()
-        clusters.append(
-            {
-                "inside": inside[label] / max(ends, 1),
-                "degree": ends / len(members),
-                "hubs": [{"name": row_name(dataset, int(x)), "degree": degrees[x]} for x in hubs],
-            }
-        )
+    pairs, none = dataset.rows, constant(0, labels.grid, np.int64)
+    degrees = reduce_at(runtime, "degrees", np.add, none, _ends, pairs)
+    kernel = partial(_Links.of, len(sizes), sample.positions)
+    links = runtime.run("count edges", kernel, pairs, runtime.halo(labels), merge=_Links.merge)
+    inputs = labels.grid, labels, degrees
+    members = runtime.run("find hubs", partial(_members, described), *inputs, merge=_pooled)
+    clusters = [
+        {
+            "inside": 2 * links.inside[label] / max(ends, 1),
+            "degree": ends / sizes[label],
+            "hubs": [
+                {"name": row_name(dataset, x), "degree": degree} for x, degree in hubs.tolist()
+            ],
+        }
+        for label, (ends, hubs) in zip(described, members, strict=True)
+    ]
+    drawn = np.column_stack(np.divmod(links.drawn, len(sample.positions)))
     return {"clusters": clusters}, np.random.default_rng(0).permutation(drawn)[:EDGES_DRAWN]
+
+
+def _without_loops(pairs: Array) -> Array:
+    return pairs.compress(pairs[:, 0] != pairs[:, 1], axis=0)
+
+
+def _ends(pairs: Array) -> tuple[Array, Array]:
+    return np.unique(_without_loops(pairs), return_counts=True)
+
+
+class _Links(NamedTuple):
+    inside: Array
+    """(k,) edges with both ends in each cluster."""
+    drawn: Array
+    """Edges between the sample's nodes i < j, as i s + j."""
+
+    @classmethod
+    def of(cls, k: int, sampled: Array, pairs: Array, labels: Halo) -> _Links:
+        left, right = labels[pairs := _without_loops(pairs)].T
+        for end in (0, 1):
+            pairs = pairs.compress(np.isin(pairs[:, end], sampled), axis=0)
+        drawn = np.sort(np.searchsorted(sampled, pairs), axis=1) @ [len(sampled), 1]
+        return cls(np.bincount(left[left == right], minlength=k), np.unique(drawn))
+
+    def merge(self, other: _Links) -> _Links:
+        return _Links(self.inside + other.inside, np.union1d(self.drawn, other.drawn))
+
+
+def _members(described: Array, span: Span, labels: Array, degrees: Array) -> list[Members]:
+    nodes = np.column_stack([np.arange(span.start, span.stop), degrees])
+    groups = (nodes[labels == label] for label in described)
+    return [(group[:, 1].sum(), _hubs(group)) for group in groups]
+
+
+def _hubs(nodes: Array) -> Array:
+    return nodes[_largest(nodes[:, 1], HUBS)]
+
+
+def _pooled(left: list[Members], right: list[Members]) -> list[Members]:
+    return [(a + b, _hubs(np.vstack([x, y]))) for (a, x), (b, y) in zip(left, right, strict=True)]
 
 
 def by_classes(classes: list[str], counted: Contingency, described: Array) -> Facts:

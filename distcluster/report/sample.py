@@ -13,9 +13,9 @@ from distcluster.simd.columns import Columns
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import BLOCK_VALUES, Rows, Span, stack
 
-SAMPLE_ROWS = 2000
+SAMPLE_ROWS = 2000  # As many points as a picture can show apart.
 LEAST_OF_A_CLUSTER = 0.015  # Of the sample, so that a rare cluster can be seen and described.
-SAMPLE_VALUES = 2**21
+SAMPLE_VALUES = 2**21  # Of wide rows, the sample is no larger than a block.
 
 
 @dataclass(frozen=True)

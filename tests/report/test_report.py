@@ -12,7 +12,7 @@ from distcluster import GaussianMixture, KMeans, SpectralClustering, read
 from distcluster.cli import main
 from distcluster.report import report, sample
 from distcluster.report.charts import Axis
-from distcluster.report.contingency import Tally
+from distcluster.report.contingency import Contingency
 from distcluster.report.layout import flatten
 
 HOSTILE = ["<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "</svg>{{ 7*7 }}&amp;"]
@@ -41,7 +41,7 @@ def test_merged_scores_are_scikit_learns(k, classes):
     rng = np.random.default_rng(0)
     labels = rng.integers(-1, k, 500)
     truth = np.where(rng.random(500) < 0.6, labels % classes, rng.integers(-1, classes, 500))
-    parts = [Tally.of(k, classes, labels[part], truth[part]) for part in np.s_[:77, 77:]]
+    parts = [Contingency.of(k, classes, labels[part], truth[part]) for part in np.s_[:77, 77:]]
     scores, known = parts[0].merge(parts[1]).scores(), (labels >= 0) & (truth >= 0)
     pair = truth[known], labels[known]
     assert scores["ari"] == pytest.approx(metrics.adjusted_rand_score(*pair))
