@@ -74,6 +74,8 @@ class Dataset:
     """
     origins: list[tuple[str, int]] = field(default_factory=list)
     """The name and the first row of each file or table, in order. An array in memory has none."""
+    kept: list[Ids] = field(default_factory=list)
+    """The input's columns that are to be copied beside the labels."""
 
     @property
     def n_samples(self) -> int:

@@ -1,5 +1,6 @@
 """Finds the files that a path, folder, pattern or URL stands for, and their format."""
 
+import dataclasses
 import errno
 import gzip
 import importlib
@@ -9,8 +10,8 @@ import os
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from glob import has_magic
@@ -21,11 +22,17 @@ from fsspec.compression import compr
 from fsspec.core import url_to_fs
 from fsspec.utils import infer_compression
 
+from distcluster.engine.runtime import Runtime
 from distcluster.io import unread
+from distcluster.io.arrays.stamps import stamps, unchanged
 from distcluster.io.listing import identity, matches, type_at
 from distcluster.io.options import Options, listing
-from distcluster.storage.outage import OutageError, PatientFile
+from distcluster.storage.outage import OutageError, PatientFile, patiently
+from distcluster.storage.store import Store
 
+PIECE_BYTES = 2**23  # Parsing this much takes far longer than starting a task, and little memory.
+DIGEST_BYTES = 2**26  # Hashing is some ten times as quick as parsing.
+SMALL_FILE_BYTES = 2**20  # Choosing the columns reads this much in any case.
 SUFFIXES = {
     "csv": (".csv", ".tsv", ".txt", ".data", ".dat", ".edges", ".edgelist"),
     "parquet": (".parquet", ".pq", ".parq"),
@@ -73,8 +80,22 @@ class File:
     """How messages show it."""
     url: str | None
     """How any process can open it, or None if that takes secrets that only this one has."""
-    filesystem: Any = field(repr=False)
+    connection: Any = field(repr=False)
+    """The file system. It is not pickled with a `url`, so each process uses its own credentials."""
     path: str = field(repr=False)
+    here: bool = False
+    """Whether tasks that read it must run in this process."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return File, (self.name, self.url, None if self.url else self.connection, self.path)
+
+    @property
+    def filesystem(self) -> Any:
+        return self.connection or _connect(str(self.url), {})[0]
+
+    @property
+    def compression(self) -> str | None:
+        return infer_compression(self.name.partition("::")[0])  # type: ignore[no-any-return]
 
     @property
     def is_local(self) -> bool:
@@ -93,21 +114,89 @@ class File:
     @contextmanager
     def stream(self, decompress: bool = True) -> Iterator[IO[bytes]]:
         """Open the file to be read from start to end, which any web server allows."""
-        compression = infer_compression(self.name.partition("::")[0]) if decompress else None
+        compression = self.compression if decompress else None
         download = "http" in self.filesystem.protocol and compression != "zip"
-        with self.open(**{"block_size": 0} if download else {}) as file, ExitStack() as stack:
+        # s3fs would fetch 50 MB to give the first line.
+        ahead = {"block_size": PIECE_BYTES} if compression else {"cache_type": "none"}
+        with self.open(**{"block_size": 0} if download else ahead) as file, ExitStack() as stack:
             if compression == "zip":
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 yield stack.enter_context(archive.open(_only_member(archive, self.name)))
             else:
                 yield stack.enter_context(compr[compression](file, mode="rb"))
 
-    def digest(self) -> str:
-        digest = xxhash.xxh3_128()
-        with self.stream(decompress=False) as file:
-            while piece := file.read(2**22):
-                digest.update(piece)
-        return digest.hexdigest()
+    def chunks(
+        self, step: int, start: int = 0, stop: int | None = None, decompress: bool = True
+    ) -> Iterator[bytes]:
+        """Read all of the file, or a range of one that has a `seekable_size`."""
+        if stop is None:
+            with self.stream(decompress) as file:
+                yield from iter(partial(file.read, step), b"")
+            return
+        with self.open(cache_type="none") as file:
+            file.seek(start)
+            yield from (file.read(min(step, stop - at)) for at in range(start, stop, step))
+
+    def seekable_size(self) -> int | None:
+        """The size, unless a server will not tell it or will not give ranges."""
+        if "http" not in self.filesystem.protocol:
+            with reaching(self.name):
+                return int(patiently(self.filesystem.size, self.path))
+        with suppress(ValueError, OSError), self.open(cache_type="none") as file:
+            size = file.seek(-1, os.SEEK_END) + 1
+            return size if len(file.read(1)) == 1 else None
+        return None
+
+    def stamp(self) -> list[int]:
+        """What changes when the file does. One that is read only `here` is read at once."""
+        with reaching(self.name):
+            return [] if self.here else stamps(Store(str(self.url)), [self.path])
+
+    def unchanged(self, stamp: Sequence[int]) -> AbstractContextManager[None]:
+        if not stamp:
+            return nullcontext()
+        return unchanged(self.name, Store(str(self.url)), [self.path], stamp)
+
+
+def shared(files: Sequence[File], runtime: Runtime) -> list[File]:
+    """Leave the files to this process, unless a task anywhere finds them as they are here."""
+    first = files[0]
+    small = len(files) == 1 and first.is_local and os.path.getsize(first.path) < SMALL_FILE_BYTES
+    stamp = None if small or not all(file.url for file in files) else _look(first)
+    here = not stamp or runtime.each("find input", _look, [first]) != [stamp]
+    return [dataclasses.replace(file, here=here) for file in files]
+
+
+def _look(file: File) -> int | None:
+    with suppress(Exception):  # Whatever is in the way, reading the file here will report.
+        return file.stamp()[0]
+    return None
+
+
+def per_file[Result](
+    name: str, question: Callable[[File], Result], files: Sequence[File], runtime: Runtime
+) -> list[Result]:
+    """Ask something brief of each file: in tasks, if there are several."""
+    if len(files) < 2:
+        return list(map(question, files))
+    return runtime.each(name, question, files, PIECE_BYTES, files[0].here)
+
+
+def digests(files: Sequence[File], runtime: Runtime) -> list[tuple[int, str]]:
+    """Hash each range of each file, and list the hashes with their starts."""
+    ranges: list[tuple[File, int, int | None]] = []
+    sizes = per_file("measure files", File.seekable_size, files, runtime)
+    for file, size in zip(files, sizes, strict=True):
+        starts = range(0, size or 1, DIGEST_BYTES)
+        ranges += [(file, at, size and min(at + DIGEST_BYTES, size)) for at in starts]
+    return runtime.each("fingerprint", _digest, ranges, here=files[0].here)
+
+
+def _digest(part: tuple[File, int, int | None]) -> tuple[int, str]:
+    (file, start, stop), digest = part, xxhash.xxh3_128()
+    for chunk in file.chunks(PIECE_BYTES // 2, start, stop, decompress=False):
+        digest.update(chunk)
+    return start, digest.hexdigest()
 
 
 def _only_member(archive: zipfile.ZipFile, name: str) -> str:

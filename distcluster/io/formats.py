@@ -7,11 +7,10 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.in_place import npy_rows
 from distcluster.io.blocks import TiledRows, check_shape
 from distcluster.io.dataset import Dataset, origins_of
-from distcluster.io.files import File, locate
+from distcluster.io.files import File, digests, locate, shared
 from distcluster.io.objects import Names, open_object, parse
 from distcluster.io.options import TABLE_OPTIONS, TEXT_OPTIONS, Options
 from distcluster.io.parsed import Parsed
-from distcluster.io.spool import in_order
 from distcluster.storage.rows import Rows
 
 PARSER_VERSION = 2  # Raise it when the same bytes give other rows, so that no run resumes on those.
@@ -23,8 +22,9 @@ def open_files(paths: Sequence[str], options: Options, runtime: Runtime, names: 
         raise ValueError(f"Only one {kind} file can be read at a time, but there are {len(files)}.")
     if kind in ("csv", "parquet", "libsvm", "mtx"):
         # By content, so that a moved file resumes and a changed one does not.
-        digests = list(in_order(File.digest, files, runtime)) if runtime.work_dir else None
-        settings = [PARSER_VERSION, kind, digests, options.given(), names]
+        files = shared(files, runtime)
+        content = digests(files, runtime) if runtime.work_dir else None
+        settings = [PARSER_VERSION, kind, content, options.given(), names]
         parsed = runtime.stage(
             "read input", settings, Parsed, lambda _: _parse(kind, files, options, runtime, names)
         )
@@ -43,12 +43,12 @@ def _parse(
         from distcluster.io.tables.delimited import delimited_table
 
         options.allow("a delimited file", *TEXT_OPTIONS)
-        return parse(delimited_table(files, options), options, runtime, names)
+        return parse(delimited_table(files, options, runtime), options, runtime, names)
     if kind == "parquet":
         from distcluster.io.tables.parquet import parquet_table
 
         options.allow("Parquet", *TABLE_OPTIONS)
-        return parse(parquet_table(files), options, runtime, names)
+        return parse(parquet_table(files, runtime), options, runtime, names)
     if kind == "libsvm":
         from distcluster.io.tables.libsvm import parse_libsvm
 

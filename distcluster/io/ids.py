@@ -1,6 +1,7 @@
 """Ids of any type, kept exactly."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from distcluster.engine.runtime import Runtime
+from distcluster.engine.shipping import Keeper
+from distcluster.io.keeping import stacked
 from distcluster.io.spool import Spool
 from distcluster.storage.rows import Rows, overlaps
 
-PIECE_ROWS = 2**16
+STREAM_ROWS = 2**16  # Looking up one id reads its whole stream.
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,38 @@ class Ids:
         return pa.ipc.open_stream(pa.py_buffer(words)).read_all()[0].combine_chunks()
 
 
+@dataclass(frozen=True)
+class KeptIds:
+    """Some consecutive ids, as a task has kept them."""
+
+    streams: Rows
+    rows: list[int]
+    words: list[int]
+
+
+def keep_ids(values: Any, keeper: Keeper) -> KeptIds:
+    """Keep an Arrow array, in a task."""
+    parts = [values[i : i + STREAM_ROWS] for i in range(0, max(len(values), 1), STREAM_ROWS)]
+    streams = [_stream(pa.table({"id": part})) for part in parts]
+    return KeptIds(keeper(np.concatenate(streams)), [*map(len, parts)], [*map(len, streams)])
+
+
+def _stream(table: Any) -> Any:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return np.frombuffer(sink.getvalue(), np.uint64)  # Arrow pads every message to eight bytes.
+
+
+def join_ids(
+    name: str, parts: Sequence[KeptIds], runtime: Runtime, field: str = "ids"
+) -> Mapping[str, Any]:
+    """Return the fields of an `Ids`, which will be this `field` of a stage."""
+    streams = stacked([part.streams for part in parts], runtime, f"{field}/streams")
+    rows = itertools.accumulate((n for part in parts for n in part.rows), initial=0)
+    words = itertools.accumulate((n for part in parts for n in part.words), initial=0)
+    return vars(Ids(name, streams, list(rows), list(words)))
+
+
 class IdSpool:
     def __init__(self, runtime: Runtime, name: str) -> None:
         self.name = name
@@ -44,8 +79,8 @@ class IdSpool:
         self._row_edges, self._word_edges = [0], [0]
 
     def append(self, values: Any) -> None:
-        for start in range(0, len(values), PIECE_ROWS):
-            table = pa.table({"id": values[start : start + PIECE_ROWS]})
+        for start in range(0, len(values), STREAM_ROWS):
+            table = pa.table({"id": values[start : start + STREAM_ROWS]})
             sink = pa.BufferOutputStream()
             with pa.ipc.new_stream(sink, table.schema) as writer:
                 writer.write_table(table)

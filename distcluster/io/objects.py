@@ -102,7 +102,7 @@ def _open_dask_frame(X: Any, options: Options, runtime: Runtime, names: Names) -
     for frame in (frames.wanted_columns(X, options), X):
         store = runtime.folder()
         files, lengths = frames.computed_partitions(frame, options, runtime, store)
-        table = parquet_table(files, frames.has_names(X))
+        table = parquet_table(files, runtime, frames.has_names(X))
         table = dataclasses.replace(table, index=frames.index_columns(X, table))
         dataset = parse(table, options, runtime, names).dataset(runtime, names=[table.name])
         if frame is X or not dataset.empty:  # Only all the columns can say that a row is empty.

@@ -8,7 +8,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.blocks import CsrRows
 from distcluster.io.dataset import Dataset, Edges, even_chunks, origins_of
 from distcluster.io.ids import Ids
-from distcluster.io.spool import settle, sparse_rows
+from distcluster.io.keeping import settle, sparse_rows
 from distcluster.storage.rows import Grid, Rows
 
 
@@ -31,6 +31,8 @@ class Parsed:
     """The `mask` of a table's empty rows, their `count` and the `first` of them."""
     lengths: list[int] = field(default_factory=list)
     """The rows of each file. Its name is not kept, since it may move before a run resumes."""
+    kept: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """The fields of an `Ids` for each kept column, by its position."""
 
     def dataset(
         self, runtime: Runtime, in_memory: bool = False, names: Sequence[str] = ()
@@ -58,6 +60,7 @@ class Parsed:
             description=description,
             warnings=list(self.warnings),
             empty=settle(self.empty["mask"], runtime, grid) if self.empty else None,
+            kept=[Ids(**self.kept[str(i)]) for i in range(len(self.kept))],
             origins=origins_of(dict.fromkeys(names), self.lengths),
         )
         if self.empty:

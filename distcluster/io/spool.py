@@ -10,18 +10,14 @@ from numpy.typing import DTypeLike
 
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
-from distcluster.io.blocks import CsrRows, grid_for
-from distcluster.storage.rows import Grid, MemoryRows, Rows, WritableRows
+from distcluster.io.blocks import grid_for
+from distcluster.io.keeping import keep, settle, small_bytes, sparse_rows  # noqa: F401
+from distcluster.storage.rows import Grid, MemoryRows, Rows
 from distcluster.storage.zarr_rows import DenseZarr
 
 PIECE_BYTES = 2**23
 COPIES_OF_A_PIECE = 8  # Its bytes, the parser's state, its columns, its rows, and one waiting.
 WRITERS = 2  # Filling the page cache can take as long as decoding Parquet.
-
-
-def small_bytes(runtime: Runtime) -> int:
-    """The size up to which an input is kept in memory."""
-    return min(2**26, runtime.budget.half // 4)
 
 
 def in_order[Item, Result](
@@ -98,32 +94,3 @@ class Spool:
             pieces.append(piece[:count])
             count -= len(pieces[-1])
         return pieces
-
-
-def keep(rows: Rows, runtime: Runtime, grid: Grid | None = None) -> Rows:
-    """Copy rows once: into memory if they are small, otherwise into the store."""
-    grid, tail = grid or rows.grid, rows.shape[1:]
-    target: WritableRows
-    if not rows.sparse and rows.nbytes <= small_bytes(runtime):
-        target = MemoryRows(np.empty(rows.shape, rows.dtype), grid)
-    else:
-        target = runtime.stored(grid, tail, rows.dtype, sparse=rows.sparse)
-    runtime.copy(rows, target)
-    return target
-
-
-def settle(rows: Rows, runtime: Runtime, grid: Grid | None = None) -> Rows:
-    """Give dense rows the blocks that follow from their shape, or else those of `grid`."""
-    if rows.sparse:
-        return rows
-    grid = grid or grid_for(rows.shape)
-    if isinstance(rows, MemoryRows):
-        return MemoryRows(rows.values, grid)
-    return rows if rows.grid == grid else keep(rows, runtime, grid)
-
-
-def sparse_rows(rows: CsrRows, runtime: Runtime) -> Rows:
-    """Copy a sparse matrix once, so that no pass has to check or sort it."""
-    if rows.nnz * (rows.dtype.itemsize + 8) + 8 * rows.shape[0] <= small_bytes(runtime):
-        return MemoryRows(rows.whole())
-    return keep(rows, runtime)

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from distcluster.io.options import Options, flag, listing
 from distcluster.io.tables import cells
+from distcluster.io.tables.pieces import Piece
 
 SAMPLE_ROWS = 10_000
 SHORTEST_COUNT = 20  # Fewer rows than this may count up by chance.
@@ -24,21 +25,13 @@ _COUNTER_NAME = re.compile(
 
 
 @dataclass(frozen=True)
-class Piece:
-    """Some consecutive rows of one file. Loading them is safe on any thread."""
-
-    file: str
-    load: Callable[[], Any]
-
-
-@dataclass(frozen=True)
 class Table:
     """Any table, as Arrow sees it."""
 
     name: str
     sample: Any
     """The first rows: up to `SAMPLE_ROWS`, as a `pyarrow.Table`."""
-    pieces: Callable[[Sequence[str], Sequence[str]], Iterator[Piece]]
+    pieces: Callable[[Sequence[str], Sequence[str]], list[Piece]]
     """Reads the columns wanted as numbers, which may come as text, and those wanted as written."""
     typed: bool = True
     """False for text files, in which only the look of a cell says what it is."""
@@ -51,6 +44,12 @@ class Table:
     """The name of each of its files, if it lies in any."""
     lacking: Mapping[str, str] = field(default_factory=dict)
     """For a column that not every file has, the first file without it. There it is read as null."""
+    partitions: Sequence[str] = ()
+    """Columns whose values come from the names of folders."""
+    heights: list[int] | None = None
+    """The rows in each piece, if that is known without reading them."""
+    in_place: Callable[[Sequence[str]], bool] = lambda names: False
+    """Whether it is better to read these columns again when they are needed than to copy them."""
     notes: list[str] = field(default_factory=list)
     description: dict[str, Any] = field(default_factory=dict)
 

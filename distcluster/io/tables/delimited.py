@@ -4,47 +4,63 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from distcluster.io.files import File
+from distcluster.engine.runtime import Runtime
+from distcluster.io.files import PIECE_BYTES, File, per_file
 from distcluster.io.options import Options, flag, listing
-from distcluster.io.spool import PIECE_BYTES
 from distcluster.io.tables import cells
-from distcluster.io.tables.columns import SAMPLE_ROWS, Piece, Table
+from distcluster.io.tables.columns import SAMPLE_ROWS, Table
 from distcluster.io.tables.dialect import COMMENT, Dialect, detect
-from distcluster.io.tables.text import Lines, read_lines, single_spaced, without_comments
+from distcluster.io.tables.pieces import Piece
+from distcluster.io.tables.text import (
+    Lines,
+    Stretch,
+    cut,
+    read_lines,
+    row_pattern,
+    single_spaced,
+    without_comments,
+)
 
 _TOTAL = re.compile(rb'(?i)[\s",;|]*((grand )?totals?|sum|mean|average):?[\s",;|]')
 
 
-def delimited_table(files: Sequence[File], options: Options) -> Table:
-    samples, count, first = [], 0, None
-    dialects: dict[int, Dialect | None] = {}
-    with contextlib.closing(_bodies(files, options, dialects)) as bodies:
-        for lines, dialect in bodies:
-            first = first or dialect
-            samples.append(_as_text(_head(lines), dialect).select(first.names))
-            count += len(samples[-1])
-            if count >= SAMPLE_ROWS or (
-                count and sum(x.nbytes for x in samples) > PIECE_BYTES // 2
-            ):
-                break
-    if first is None:
+def delimited_table(files: Sequence[File], options: Options, runtime: Runtime) -> Table:
+    rest = iter(files)
+    if not (top := next(((x, its) for x in rest if (its := _dialect(options, None, x))), None)):
         raise ValueError(f"{files[0].name} has no rows.")
-    sample = pa.concat_tables(samples).slice(0, SAMPLE_ROWS)
+    first, others = top[1], list(rest)
+    later = per_file("read headers", functools.partial(_dialect, options, first), others, runtime)
+    dialects = {x.name: its for x, its in [top, *zip(others, later, strict=True)] if its}
+    wholes = [
+        Stretch(x, options.encoding, its.start, row_pattern(its.separators, its.comments))
+        for x in files
+        if (its := dialects.get(x.name))
+    ]
+    stretches, samples = cut(wholes, runtime, bool(options.footer)), []
+    for x, dialect in ((x, dialects[x.file.name]) for x in stretches):
+        for lines in _body(x, dialect, options):
+            samples.append(_as_text(_head(lines), dialect).select(first.names))
+            sample = pa.concat_tables(samples)
+            if enough := len(sample) >= SAMPLE_ROWS or sample.nbytes > PIECE_BYTES // 2:
+                break
+        if enough:
+            break
+    sample = sample.slice(0, SAMPLE_ROWS)
 
-    def pieces(numeric: Sequence[str], written: Sequence[str]) -> Iterator[Piece]:
+    def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
         types = {name: _quickest_type(sample[name], options) for name in numeric}
         types |= dict.fromkeys(written, pa.string())
-        for lines, dialect in _bodies(files, options, dialects):
-            yield Piece(
-                lines.file.name, functools.partial(load_lines, lines, dialect, types, options)
-            )
+        load = functools.partial(_load, dialects, types, options)
+        return [
+            Piece(x.file.name, functools.partial(load, x), x.file.here, x.size) for x in stretches
+        ]
 
     description = {"delimiter": first.delimiter, "header": first.named}
     return Table(
@@ -59,35 +75,40 @@ def delimited_table(files: Sequence[File], options: Options) -> Table:
     )
 
 
-def _bodies(
-    files: Sequence[File], options: Options, dialects: dict[int, Dialect | None]
-) -> Generator[tuple[Lines, Dialect]]:
-    """The pieces of each file, from below its header. `dialects` remembers each file's layout."""
-    known = None
-    for i, file in enumerate(files):
-        pieces = read_lines(file, options.encoding, quoted=True)
-        if (top := next(pieces, None)) is None:
-            continue
-        if i not in dialects:
-            dialects[i] = detect(top, options, known)
-        if (dialect := dialects[i]) is None:
-            if next(pieces, None):
-                raise ValueError(
-                    f"{file.name} begins with megabytes of blank lines or comments. Remove them."
-                )
-            continue
-        known = known or dialect
-        if sorted(dialect.names) != sorted(known.names):
-            raise ValueError(
-                f"{file.name} has the columns {listing(dialect.names)}, but the files before it "
-                f"have {listing(known.names)}."
-            )
-        body: Iterator[Lines] = itertools.chain([top.after(dialect.start)], pieces)
-        if options.footer:  # It may be a comment, so those are not passed over in finding it.
-            body = _to_last_row(body, dialect, lambda line: False, _without_last_line)
-        checked = functools.partial(_without_totals, options)
-        for lines in _to_last_row(body, dialect, dialect.is_comment, checked):
-            yield lines, dialect
+def _dialect(options: Options, known: Dialect | None, file: File) -> Dialect | None:
+    """The layout of a file, or None if it has no rows."""
+    pieces = read_lines(file, options.encoding)
+    dialect = (top := next(pieces, None)) and detect(top, options, known)
+    if not dialect and next(pieces, None):
+        raise ValueError(
+            f"{file.name} begins with megabytes of blank lines or comments. Remove them."
+        )
+    if dialect and known and sorted(dialect.names) != sorted(known.names):
+        raise ValueError(
+            f"{file.name} has the columns {listing(dialect.names)}, but the files before it "
+            f"have {listing(known.names)}."
+        )
+    return dialect or None
+
+
+def _body(stretch: Stretch, dialect: Dialect, options: Options) -> Iterator[Lines]:
+    """The lines of a stretch, without what follows the file's last row."""
+    if not stretch.last:
+        return iter(stretch)
+    body: Iterator[Lines] = itertools.chain(
+        stretch, [Lines(b"", stretch.file, stretch.start, stretch.encoding)]
+    )
+    if options.footer:  # It may be a comment, so those are not passed over in finding it.
+        body = _to_last_row(body, dialect, lambda line: False, _without_last_line)
+    checked = functools.partial(_without_totals, options)
+    return _to_last_row(body, dialect, dialect.is_comment, checked)
+
+
+def _load(
+    dialects: dict[str, Dialect], types: dict[str, Any], options: Options, stretch: Stretch
+) -> Iterator[Any]:
+    dialect = dialects[stretch.file.name]
+    return (load_lines(x, dialect, types, options) for x in _body(stretch, dialect, options))
 
 
 def _to_last_row(

@@ -33,6 +33,10 @@ class Dialect:
     comments: bool = True
     """Whether a line that begins with "# " is a comment even if it has the width of a row."""
 
+    @property
+    def separators(self) -> str:
+        return " \t" if self.delimiter == " " else self.delimiter
+
     def is_comment(self, line: bytes) -> bool:
         """Whether a line is passed over as one, as far as can be told without parsing it."""
         if not (line := line.lstrip()).startswith((b"#", b"%")):
@@ -114,7 +118,7 @@ def detect(first: Lines, options: Options, known: Dialect | None = None) -> Dial
         notes.append(f"Line {title.line} was taken for a title: {' '.join(title.cells)[:60]!r}.")
     check_names(names or [], name)
     numbered = [str(i + 1) for i in range(len(top.cells))]
-    size = sum(map(len, lines[:start]))
+    size = first.offset + sum(map(len, lines[:start]))
     return Dialect(delimiter, names or numbered, bool(names), size, notes, comments)
 
 

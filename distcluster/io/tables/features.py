@@ -1,7 +1,7 @@
 """Turns the pieces of a table into rows, ids and truth, in one reading."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -16,42 +16,14 @@ from distcluster.io.blocks import plain_dtype
 from distcluster.io.ids import IdSpool
 from distcluster.io.options import Options, flag
 from distcluster.io.parsed import Parsed
-from distcluster.io.spool import Spool, in_order
+from distcluster.io.spool import Spool
 from distcluster.io.tables import cells
-from distcluster.io.tables.columns import Piece, Plan, Table, choose, is_saved_index
+from distcluster.io.tables.columns import Plan, Table, choose, is_saved_index
 from distcluster.io.tables.doubts import Doubts
+from distcluster.io.tables.pieces import convert_pieces
 from distcluster.storage.rows import MemoryRows, Rows
 
 MOST_CLASSES = 100_000
-
-
-def convert_pieces[Result](
-    pieces: Iterator[Piece],
-    convert: Callable[[Any], Result | None],
-    runtime: Runtime,
-    seen: Counter[str] | None = None,
-) -> Iterator[Result]:
-    """Load and convert pieces in parallel, and give any faulty cell its place in its file.
-
-    `seen` is left with the number of rows in each file.
-    """
-
-    def task(piece: Piece) -> tuple[str, int, Result | cells.CellError | None]:
-        table = piece.load()
-        try:
-            return piece.file, len(table), convert(table) if len(table) else None
-        except cells.CellError as error:
-            return piece.file, 0, error
-
-    seen = Counter() if seen is None else seen
-    runtime.progress.begin_pass("read", 0)
-    for file, count, result in in_order(task, pieces, runtime):
-        if isinstance(result, cells.CellError):
-            raise ValueError(f"{file}, row {seen[file] + result.row + 1:,}: {result.text}")
-        seen[file] += count
-        runtime.progress.advance(count)
-        if result is not None:
-            yield result
 
 
 @dataclass(frozen=True)

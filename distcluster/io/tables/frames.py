@@ -1,6 +1,6 @@
 """Tables that a program holds: pandas, Arrow and Dask DataFrames."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
-from distcluster.io.files import File
+from distcluster.io.files import PIECE_BYTES, File
 from distcluster.io.options import Options
-from distcluster.io.spool import PIECE_BYTES
-from distcluster.io.tables.columns import SAMPLE_ROWS, Piece, Table, check_names
+from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names
 from distcluster.io.tables.features import Features, convert_pieces
+from distcluster.io.tables.pieces import Piece
 from distcluster.storage.store import Store
 
 NAME = "The table"
@@ -59,11 +59,11 @@ def _piece_rows(width: int) -> int:
 def pandas_table(frame: Any, named: bool) -> Table:
     """View a frame that `flat_frame` returned."""
 
-    def pieces(numeric: Sequence[str], written: Sequence[str]) -> Iterator[Piece]:
+    def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
         part = frame[list(dict.fromkeys([*numeric, *written]))]
         step = _piece_rows(len(numeric)) if numeric else len(part)
-        for start in range(0, len(part), step):
-            yield Piece(NAME, partial(to_arrow, part.iloc[start : start + step]))
+        parts = (part.iloc[start : start + step] for start in range(0, len(part), step))
+        return [Piece(NAME, partial(to_arrow, rows), here=True) for rows in parts]
 
     return Table(
         NAME,
@@ -97,10 +97,10 @@ def arrow_table(stream: Any) -> Table:
         ) from None
     check_names(table.column_names, NAME)
 
-    def pieces(numeric: Sequence[str], written: Sequence[str]) -> Iterator[Piece]:
+    def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
         step = _piece_rows(len(numeric))
-        for start in range(0, len(table), step):
-            yield Piece(NAME, partial(table.slice, start, step))
+        starts = range(0, len(table), step)
+        return [Piece(NAME, partial(table.slice, start, step), here=True) for start in starts]
 
     return Table(
         NAME,

@@ -1,83 +1,94 @@
 """Parquet files, as one table."""
 
-import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from distcluster.io.files import File
-from distcluster.io.spool import PIECE_BYTES
-from distcluster.io.tables.columns import SAMPLE_ROWS, Piece, Table, check_names
+from distcluster.engine.runtime import Runtime
+from distcluster.io.files import PIECE_BYTES, File, per_file
+from distcluster.io.tables import cells
+from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names
+from distcluster.io.tables.pieces import Piece
 from distcluster.storage.outage import OutageError
+
+LOCAL_BUFFER, REMOTE_BUFFER = 2**16, 2**20  # For each column. A request costs far more than a read.
+FETCHED_AT_ONCE = 2**25  # Remote row groups up to this size take a few requests, not one a column.
+
+Bounds = dict[str, tuple[Any, Any]]
+"""The least and the greatest value of some columns."""
+
+
+class _Run(NamedTuple):
+    """Row groups that are read together."""
+
+    groups: list[int]
+    rows: int
+    size: int
+
+
+class _Footer(NamedTuple):
+    """What a file's own footer says, in far less room."""
+
+    stamp: list[int]
+    schema: Any
+    runs: list[_Run]
+    row_bytes: dict[str, float]
+    """Decoded, for each column."""
+    nullable: set[str]
+    """The columns that may have a null or NaN in place of a number or a list."""
 
 
 @contextmanager
-def _opened(file: File) -> Iterator[Any]:
+def _opened(file: File, at_once: bool = False) -> Iterator[Any]:
     with ExitStack() as stack:
-        source = file.path if file.is_local else stack.enter_context(file.open())
+        source = file.path if file.is_local else stack.enter_context(file.open(cache_type="none"))
+        # With a buffer, a column is read page by page, however large its row group.
+        buffer, at_once = (LOCAL_BUFFER, False) if file.is_local else (REMOTE_BUFFER, at_once)
         try:
-            # With a buffer, a column is read page by page, however large its row group.
-            yield stack.enter_context(pq.ParquetFile(source, buffer_size=2**16, pre_buffer=False))
+            with pq.ParquetFile(source, buffer_size=buffer, pre_buffer=at_once) as parquet:
+                yield parquet
         except OutageError:
             raise
         except (pa.ArrowException, OSError) as error:
             raise OSError(f"{file.name} cannot be read as Parquet: {error}") from None
 
 
-def _batch_rows(parquet: Any, names: Sequence[str]) -> int:
-    """Rows to a piece. Encoded sizes say little, so values are counted too."""
-    if not parquet.metadata.num_rows:
-        return 1
-    groups = map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups))
-    group = next(group for group in groups if group.num_rows)
-    size = sum(max(x.total_uncompressed_size, 8 * x.num_values) for x in _chunks(group, names))
-    return max(1, PIECE_BYTES * int(group.num_rows) // max(size, 1))
-
-
-def _chunks(group: Any, names: Sequence[str]) -> Iterator[Any]:
-    """The parts of a row group that hold these columns, or what is nested in them."""
-    wanted = set(names)
-    for chunk in map(group.column, range(group.num_columns)):
-        path = chunk.path_in_schema  # A name may have points of its own.
-        if not wanted.isdisjoint(itertools.accumulate(path.split("."), "{}.{}".format)):
-            yield chunk
-
-
-def _sample(files: Sequence[File]) -> Any:
-    tables, count, size = [], 0, 0
-    for file in files:
-        with _opened(file) as parquet:
-            names = parquet.schema_arrow.names
-            tables.append(pa.Table.from_batches([], parquet.schema_arrow))
-            for batch in parquet.iter_batches(min(SAMPLE_ROWS, _batch_rows(parquet, names))):
-                tables.append(pa.Table.from_batches([batch]))
-                count, size = count + len(batch), size + batch.nbytes
-                if enough := count >= SAMPLE_ROWS or size >= PIECE_BYTES:
-                    break
-        if count and enough:
-            break
-    try:
-        filled = [table for table in tables if len(table)] or tables[:1]
-        return pa.concat_tables(filled, promote_options="permissive").slice(0, SAMPLE_ROWS)
-    except pa.ArrowException as error:
-        raise ValueError(f"{file.name} differs from the files before it: {error}.") from None
-
-
-def _has_nulls(files: Sequence[File], names: Sequence[str]) -> bool:
-    for file in files:
-        with _opened(file) as parquet:
-            for group in map(parquet.metadata.row_group, range(parquet.metadata.num_row_groups)):
-                for chunk in _chunks(group, names) if group.num_rows else ():
-                    known = chunk.statistics is not None and chunk.statistics.has_null_count
-                    # pandas saves integers as floats in just those files where some are missing.
-                    floats = chunk.physical_type in ("FLOAT", "DOUBLE")
-                    if floats or not known or chunk.statistics.null_count:
-                        return True
-    return False
+def _footer(may_pass: Callable[[Bounds], bool] | None, file: File) -> _Footer:
+    stamp = file.stamp()
+    with _opened(file) as parquet:
+        schema, metadata = parquet.schema_arrow, parquet.metadata
+    check_names(schema.names, file.name)
+    paths, names = (x.path for x in metadata.schema), set(schema.names)
+    # A name may have points of its own, and a nested column has several paths.
+    prefixes = (list(itertools.accumulate(path.split("."), "{}.{}".format)) for path in paths)
+    owners = [next((x for x in reversed(its) if x in names), "") for its in prefixes]
+    runs, row_bytes, nullable = list[_Run](), dict[str, float](), set[str]()
+    for number in range(metadata.num_row_groups):
+        if not (rows := (group := metadata.row_group(number)).num_rows):
+            continue
+        sizes, bounds = Counter[str](), {}
+        for name, chunk in zip(owners, map(group.column, range(len(owners))), strict=True):
+            # Encoded sizes say little, so values are counted too.
+            sizes[name] += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
+            known, flat = chunk.statistics, chunk.path_in_schema == name
+            # pandas saves integers as floats in just those files where some are missing.
+            floats = flat and chunk.physical_type not in ("INT32", "INT64", "BOOLEAN")
+            if floats or known is None or not known.has_null_count or known.null_count:
+                nullable.add(name)
+            if may_pass and flat and known is not None and known.has_min_max:
+                bounds[name] = known.min, known.max
+        row_bytes |= {x: max(size / rows, row_bytes.get(x, 0)) for x, size in sizes.items()}
+        if may_pass is None or may_pass(bounds):
+            fits = runs and runs[-1].size + sizes.total() <= PIECE_BYTES
+            run = runs.pop() if fits else _Run([], 0, 0)
+            runs.append(_Run([*run.groups, number], run.rows + rows, run.size + sizes.total()))
+    return _Footer(stamp, schema, runs, row_bytes, nullable)
 
 
 def _with_columns(table: Any, names: Iterable[str]) -> Any:
@@ -88,52 +99,78 @@ def _with_columns(table: Any, names: Iterable[str]) -> Any:
     return table
 
 
-def _read_and_close(parquet: Any, names: list[str], closing: ExitStack) -> Any:
-    with closing:
-        return _with_columns(parquet.read(names, use_threads=False), names)
+def _batch_rows(footer: _Footer, names: Sequence[str]) -> int:
+    return max(1, int(PIECE_BYTES / max(8, sum(footer.row_bytes.get(x, 0) for x in names))))
 
 
-def _pieces(
-    files: Sequence[File], numeric: Sequence[str], written: Sequence[str]
-) -> Iterator[Piece]:
-    names, step = list(dict.fromkeys([*numeric, *written])), 0
-    for file in files:
-        with ExitStack() as stack:
-            parquet = stack.enter_context(_opened(file))
-            if not (n := parquet.metadata.num_rows):
-                continue
-            step = step or _batch_rows(parquet, names)
-            if n <= 2 * step:
-                load = functools.partial(_read_and_close, parquet, names, stack.pop_all())
-                yield Piece(file.name, load)
-                continue
-            for batch in parquet.iter_batches(step, columns=names):
-                yield Piece(file.name, functools.partial(_with_columns, pa.table(batch), names))
+def _load(file: File, stamp: list[int], run: _Run, names: list[str], step: int) -> Iterator[Any]:
+    with file.unchanged(stamp), _opened(file, run.size <= FETCHED_AT_ONCE) as parquet:
+        for batch in parquet.iter_batches(step, run.groups, names, use_threads=False):
+            with file.unchanged(stamp):  # The rest may never be asked for.
+                table = _with_columns(pa.table(batch), names)
+            yield table
 
 
-def _columns_by_file(files: Sequence[File]) -> dict[tuple[str, ...], str]:
-    """Each list of columns that a file with rows has, and the first such file."""
-    found: dict[tuple[str, ...], str] = {}
-    for file in files:
+def _sample(files: Sequence[tuple[File, _Footer]]) -> Any:
+    tables, count, size = [], 0, 0
+    for file, footer in files:
         with _opened(file) as parquet:
-            check_names(names := parquet.schema_arrow.names, file.name)
-            if parquet.metadata.num_rows:
-                found.setdefault(tuple(names), file.name)
-    return found
+            step = min(SAMPLE_ROWS, _batch_rows(footer, footer.schema.names))
+            for batch in parquet.iter_batches(step):
+                tables.append(pa.Table.from_batches([batch]))
+                count, size = count + len(batch), size + batch.nbytes
+                if enough := count >= SAMPLE_ROWS or size >= PIECE_BYTES:
+                    break
+        if enough:
+            break
+    try:
+        return pa.concat_tables(tables, promote_options="permissive").slice(0, SAMPLE_ROWS)
+    except pa.ArrowException as error:
+        raise ValueError(f"{file.name} differs from the files before it: {error}.") from None
 
 
-def parquet_table(files: Sequence[File], named: bool = True) -> Table:
-    columns = _columns_by_file(files)
-    every = dict.fromkeys(itertools.chain(*columns))
-    sample = _with_columns(_sample(files), every)
+def parquet_table(
+    files: Sequence[File],
+    runtime: Runtime,
+    named: bool = True,
+    may_pass: Callable[[Bounds], bool] | None = None,
+) -> Table:
+    """Row groups are passed over unless their bounds `may_pass`."""
+    footers = per_file("read footers", partial(_footer, may_pass), files, runtime)
+    filled = [(file, x) for file, x in zip(files, footers, strict=True) if x.row_bytes]
+    columns = {tuple(x.schema.names): file.name for file, x in reversed(filled)}
+    every = dict.fromkeys(name for _, x in filled for name in x.schema.names)
+    sample = _with_columns(_sample(filled), every) if filled else footers[0].schema.empty_table()
+    lacking = {x: file for names, file in columns.items() for x in every.keys() - names}
+    nullable = set(lacking).union(*(footer.nullable for footer in footers))
+    runs = [(file, footer, run) for file, footer in filled for run in footer.runs]
+
+    def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
+        names = list(dict.fromkeys([*numeric, *written]))
+        steps = {file.path: _batch_rows(footer, names) for file, footer in filled}
+        return [
+            Piece(x.name, partial(_load, x, its.stamp, run, names, steps[x.path]), x.here, run.size)
+            for x, its, run in runs
+        ]
+
+    def in_place(names: Sequence[str]) -> bool:
+        """Columns that need no parsing, in files that are too large to be simply kept."""
+        if files[0].here or sum(run.size for *_, run in runs) <= PIECE_BYTES:
+            return False
+        kinds = {sample.schema.field(name).type for name in names if name in every}
+        return all(cells.is_number(kind) or cells.is_list(kind) for kind in kinds)
+
     saved = (sample.schema.pandas_metadata or {}).get("index_columns", [])
+    index = [name for name in saved if isinstance(name, str)]
     return Table(
         files[0].name,
         sample,
-        functools.partial(_pieces, files),
+        pieces,
         named=named,
-        index=[name for name in saved if isinstance(name, str)],
-        has_nulls=functools.partial(_has_nulls, files),
+        index=index,
+        has_nulls=lambda names: not nullable.isdisjoint(names),
         files=[file.name for file in files],
-        lacking={x: columns[names] for names in reversed(columns) for x in every.keys() - names},
+        lacking=lacking,
+        heights=[run.rows for *_, run in runs],
+        in_place=in_place,
     )

@@ -1,0 +1,79 @@
+"""A table is read in pieces, each by a task of its own."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from distcluster.engine.runtime import Runtime
+from distcluster.engine.shipping import Keeper
+from distcluster.io.files import PIECE_BYTES
+from distcluster.io.tables.cells import CellError
+
+COPIES_OF_A_BATCH = 8  # Its bytes, the parser's state, its columns and its rows, some in float64.
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some consecutive rows of one file."""
+
+    file: str
+    load: Callable[[], Any]
+    """Gives a `pyarrow.Table` or `Lines`, or an iterator of them if one would be too large."""
+    here: bool = False
+    """Whether only this process can load it."""
+    size: int = PIECE_BYTES
+    """About how many bytes it loads in all."""
+
+    def batches(self) -> Iterator[Any]:
+        return loaded if isinstance(loaded := self.load(), Iterator) else iter([loaded])
+
+
+def keeper_for(pieces: Sequence[Piece], runtime: Runtime) -> Keeper:
+    """What a `convert` keeps its large results with."""
+    return runtime.keeper(max(1, sum(-(-piece.size // PIECE_BYTES) for piece in pieces)))
+
+
+def convert_pieces[Result](
+    pieces: Sequence[Piece],
+    convert: Callable[[Any], Result | None],
+    runtime: Runtime,
+    seen: Counter[str] | None = None,
+) -> list[Result]:
+    """Convert every batch in a task, and list what is not None. `seen` counts each file's rows."""
+    pieces, seen = list(pieces), Counter() if seen is None else seen
+    converted = convert_each(pieces, convert, runtime)
+    for piece, (count, _) in zip(pieces, converted, strict=True):
+        seen[piece.file] += count
+    return [result for _, results in converted for result in results]
+
+
+def convert_each[Result](
+    pieces: Sequence[Piece], convert: Callable[[Any], Result | None], runtime: Runtime
+) -> list[tuple[int, list[Result]]]:
+    """Return each piece's number of rows and its results. A faulty cell gets its place."""
+    task, here = partial(_convert, convert), any(piece.here for piece in pieces)
+    done = runtime.each("read", task, pieces, COPIES_OF_A_BATCH * PIECE_BYTES, here)
+    seen = Counter[str]()
+    for piece, (count, _, fault) in zip(pieces, done, strict=True):
+        seen[piece.file] += count
+        if fault:
+            raise ValueError(f"{piece.file}, row {seen[piece.file] + 1:,}: {fault}")
+    return [(count, results) for count, results, _ in done]
+
+
+def _convert[Result](
+    convert: Callable[[Any], Result | None], piece: Piece
+) -> tuple[int, list[Result], str | None]:
+    """Return the rows before any fault, their results, and the fault."""
+    count, results = 0, []
+    try:
+        for batch in piece.batches():
+            rows = getattr(batch, "num_rows", None)  # Lines are not counted until they are parsed.
+            if rows != 0 and (result := convert(batch)) is not None:
+                results.append(result)
+            count += rows or 0
+    except CellError as error:
+        return count + error.row, [], error.text
+    return count, results, None
