@@ -83,3 +83,41 @@ def test_graphs_that_a_program_holds(opened):
     arrays = np.array(edges), da.from_array(np.array(edges))
     for source in (*arrays, pd.DataFrame(edges), adjacency, adjacency.toarray()):
         assert listed(opened(source, graph=True)) == edges
+
+
+IDS = {
+    "consecutive": lambda i: i - 7,
+    "with gaps": lambda i: 3 * i,
+    "in two runs": lambda i: i + 10_000 * (i > 400),
+    "far apart": lambda i: (i - 450) * 10**15,
+    "unsigned": lambda i: np.uint64(2**63 + 5 * i),
+    "words": lambda i: f"é{i}",
+    "numbers and words": lambda i: str(i) if i < 800 else f"n{i}",
+    "numbers with zeros": lambda i: str(i) if i < 800 else f"0{i}",
+}
+
+
+@pytest.mark.parametrize("kind", IDS)
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_nodes_of_many_pieces_are_numbered_in_order(
+    tight, tmp_path, monkeypatch, small_pieces, small_blocks, kind, form
+):
+    monkeypatch.setattr("distcluster.io.graphs.nodes.SAMPLE_STRIDE", 7)
+    monkeypatch.setattr("distcluster.io.graphs.nodes.SAMPLES_PER_BUCKET", 20)
+    monkeypatch.setattr("distcluster.storage.rows.MIN_BLOCK_ROWS", 4)
+    ends = np.random.default_rng(5).integers(0, 900, (2000, 2))
+    ends = np.vstack([ends, np.arange(900).reshape(-1, 2)])
+    ends = ends[np.argsort(ends.max(axis=1))]  # So that the first pieces have only numbers.
+    frame = pd.DataFrame(ends, columns=["source", "target"]).map(IDS[kind])
+    path = tmp_path / f"edges.{form}"
+    if form == "csv":
+        frame.to_csv(path, index=False)
+    else:
+        frame.to_parquet(path, row_group_size=300)
+    as_text = (kind, form) == ("unsigned", "csv")
+    expected = [tuple(map(str, x)) if as_text else x for x in frame.itertuples(False, None)]
+    by_value = (kind, form) == ("numbers with zeros", "csv")
+    dataset = open_dataset(read(path, graph=True), tight)
+    assert listed(dataset) == expected
+    nodes = sorted({x for pair in expected for x in pair}, key=float if by_value else None)
+    assert dataset.ids.read(0, dataset.n_samples).to_pylist() == nodes

@@ -20,7 +20,7 @@ from distcluster.io.blocks import (
     plain,
     plain_dtype,
 )
-from distcluster.io.spool import keep, small_bytes
+from distcluster.io.keeping import keep, small_bytes
 from distcluster.storage.rows import MemoryRows, Rows
 from distcluster.storage.store import Store
 from distcluster.storage.zarr_rows import CSR_PARTS

@@ -14,8 +14,8 @@ from distcluster.io.arrays.in_place import ChunkedRows
 from distcluster.io.arrays.stored import Stored, is_stored_array
 from distcluster.io.blocks import CsrRows, check_shape, plain, plain_dtype
 from distcluster.io.dataset import Dataset, even_chunks
+from distcluster.io.keeping import keep, sparse_rows
 from distcluster.io.options import Options
-from distcluster.io.spool import keep, sparse_rows
 from distcluster.storage.rows import MemoryRows, Rows
 
 MOST_RESULT_CHUNKS = 2**16  # A graph of more takes longer to build than the fit does.

@@ -1,9 +1,9 @@
 """Edge lists and adjacency matrices, as pairs of node numbers."""
 
-import dataclasses
+import operator
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,18 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from distcluster.arrays import Array
+from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
-from distcluster.io.graphs.nodes import all_nodes, node_ids, numbering, on_edges
-from distcluster.io.ids import IdSpool
+from distcluster.engine.shipping import Keeper
+from distcluster.io.graphs.nodes import Ends, in_blocks, number_nodes
+from distcluster.io.ids import KeptIds, join_ids, keep_ids
+from distcluster.io.keeping import stacked
 from distcluster.io.options import Options, flag, listing
 from distcluster.io.parsed import Parsed
-from distcluster.io.spool import Spool
 from distcluster.io.tables import cells
-from distcluster.io.tables.columns import Piece, Table, is_saved_index
-from distcluster.io.tables.features import convert_pieces
-from distcluster.storage.rows import Rows
+from distcluster.io.tables.columns import Table, is_saved_index
+from distcluster.io.tables.pieces import Piece, convert_pieces, keeper_for
+from distcluster.storage.rows import Grid, Rows, Span
 
+BYTES_PER_NODE = 16  # A worker may come to hold two numbers for every node.
 _ENDS = [("source", "target"), ("src", "dst"), ("from", "to")]
 _WEIGHT = re.compile(r"(?i)(edge.?)?(weights?|w|value|count|strength|similarity)")
 
@@ -38,58 +40,65 @@ def checked_weights(weights: Array) -> Array:
     return weights.astype(np.float64, copy=False)
 
 
-def collect_edges(
-    pieces: Iterable[tuple[Array, Array | None]], nodes: Any, name: str, runtime: Runtime
+def _graph(
+    pairs: Rows, weights: Sequence[Rows], nodes: Sequence[KeptIds], runtime: Runtime, **more: Any
 ) -> Parsed:
-    """Keep pairs of positions in `nodes`, and their weights."""
-    pairs, weights = Spool(runtime, "rows", (2,), np.int64), Spool(runtime, "weights", (), float)
-    for ends, values in pieces:
-        pairs.append(ends)
-        if values is not None:
-            weights.append(values)
-    if not pairs.n:
-        raise ValueError(f"{name} has no edges.")
-    ids = IdSpool(runtime, "node")
-    ids.append(nodes)
     return Parsed(
-        pairs.finish(),
-        ids=ids.finish(),
-        weights=weights.finish() if weights.n else None,
-        n_nodes=len(nodes),
+        pairs,
+        ids=join_ids("node", nodes, runtime),
+        weights=stacked(weights, runtime, "weights", pairs.grid) if weights else None,
+        n_nodes=sum(sum(part.rows) for part in nodes),
+        **more,
     )
 
 
-def numbered_nodes(shape: tuple[int, ...], first: int, name: str, runtime: Runtime) -> Any:
+def require_adjacency(shape: tuple[int, ...], name: str, runtime: Runtime) -> None:
     if shape[0] != shape[1]:
         raise ValueError(f"{name} has shape {shape}, but an adjacency matrix must be square.")
-    what = f"A graph of {shape[0]:,} nodes"
-    runtime.budget.require(16 * shape[0], what, "List the edges in a table, which takes any ids")
-    return pa.array(np.arange(first, first + shape[0]))
+    advice = "List the edges in a table, which takes any ids"
+    runtime.budget.require(BYTES_PER_NODE * shape[0], f"A graph of {shape[0]:,} nodes", advice)
+
+
+def adjacency_edges(parts: Sequence[list[Rows]], ids: range, name: str, runtime: Runtime) -> Parsed:
+    """Put together the entries that tasks have kept: their places, and then any values."""
+    if not parts:
+        raise ValueError(f"{name} has no edges.")
+    grid = Grid.of(len(ids), 1)
+    kernel = partial(_consecutive_ids, runtime.keeper(len(grid)), ids.start)
+    nodes = runtime.run("list nodes", kernel, grid, merge=operator.add)
+    pairs = stacked([part[0] for part in parts], runtime, "rows")
+    return _graph(pairs, [x for part in parts for x in part[1:]], nodes, runtime)
+
+
+def _consecutive_ids(keep: Keeper, first: int, span: Span) -> list[KeptIds]:
+    return [keep_ids(pa.array(first + np.arange(span.start, span.stop)), keep)]
 
 
 def matrix_edges(rows: Rows, name: str, runtime: Runtime, first: int = 0) -> Parsed:
     """Read an array of two or three columns as a list, and any other as an adjacency matrix."""
+    runtime.require_input(rows)
     if rows.sparse or rows.shape[1] not in (2, 3):
-        nodes = numbered_nodes(rows.shape, first, name, runtime)
-        return collect_edges(_entries(rows, name), nodes, name, runtime)
-
-    def load(start: int, stop: int) -> Any:
-        return pa.table({str(i + 1): x for i, x in enumerate(rows.read(start, stop).T)})
-
-    def pieces(*_: object) -> Iterator[Piece]:
-        return (Piece(name, partial(load, span.start, span.stop)) for span in rows.grid)
-
-    return table_edges(Table(name, load(0, 1), pieces, named=False), Options(), runtime)
+        require_adjacency(rows.shape, name, runtime)
+        kernel = partial(_entries, runtime.keeper(2 * len(rows.grid)), name)
+        parts = runtime.run("read", kernel, rows.grid, rows, merge=operator.add)
+        return adjacency_edges(parts, range(first, first + rows.shape[0]), name, runtime)
+    pieces = [Piece(name, partial(_as_table, rows, a, b), rows.in_memory) for _, a, b in rows.grid]
+    table = Table(name, _as_table(rows, 0, 1), lambda *_: pieces, named=False)
+    return table_edges(table, Options(), runtime)
 
 
-def _entries(rows: Rows, name: str) -> Iterator[tuple[Array, Array]]:
-    for span in rows.grid:
-        block = sp.coo_array(rows.block(span))
-        pairs = np.column_stack([block.row.astype(np.int64) + span.start, block.col])
-        try:
-            yield pairs, checked_weights(block.data)
-        except cells.CellError as error:
-            raise ValueError(f"{name}, at {pairs[error.row].tolist()}: {error.text}") from None
+def _as_table(rows: Rows, start: int, stop: int) -> Any:
+    return pa.table({str(i + 1): x for i, x in enumerate(rows.read(start, stop).T)})
+
+
+def _entries(keep: Keeper, name: str, span: Span, block: Block) -> list[list[Rows]]:
+    block = sp.coo_array(block)
+    pairs = np.column_stack([block.row.astype(np.int64) + span.start, block.col])
+    try:
+        weights = checked_weights(block.data)
+    except cells.CellError as error:
+        raise ValueError(f"{name}, at {pairs[error.row].tolist()}: {error.text}") from None
+    return [[in_blocks(keep, pairs), in_blocks(keep, weights)]] if block.nnz else []
 
 
 def _edge_columns(table: Table, options: Options) -> list[str]:
@@ -121,7 +130,7 @@ def _is_padding(column: Any) -> bool:
 
 
 def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
-    """Read a table twice: for its nodes, which are numbered in sorted order, and for its edges."""
+    """Read a table of edges, whose nodes are numbered in the order of their ids."""
     for option in ("id_column", "truth"):
         if getattr(options, option) is not None:
             raise ValueError(f"{flag(option)} does not apply to a graph, whose rows are edges.")
@@ -130,31 +139,35 @@ def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
     names = _edge_columns(table, options)
     table.require_in_every_file(names)
     ends, weight = names[:2], names[2:]
-    nodes = all_nodes(table, ends, runtime)
-    positions = numbering(nodes)
-
-    def convert(piece: Any) -> tuple[Array, Array | None]:
-        pairs = np.column_stack([positions(node_ids(piece[name], name)) for name in ends])
-        if pairs.min() < 0:
-            raise ValueError(f"{table.name} changed while it was being read.")
-        values = [checked_weights(cells.numbers(piece[x], x, options)) for x in weight]
-        return pairs, values[0] if values else None
-
-    seen = Counter[str]()
-    pieces = convert_pieces(table.pieces(weight, ends), partial(on_edges, convert), runtime, seen)
-    parsed = collect_edges(pieces, nodes, table.name, runtime)
+    pieces, seen = table.pieces(weight, ends), Counter[str]()
+    convert = partial(_listed, keeper_for(pieces, runtime), names, options)
+    if not (parts := convert_pieces(pieces, convert, runtime, seen)):
+        raise ValueError(f"{table.name} has no edges.")
+    pairs, nodes = number_nodes([part[0] for part in parts], table, runtime)
     others = [name for name in table.sample.column_names if name not in names]
     used = f"weighted by column {weight[0]!r}" if weight else "without weights"
     notes = [f"Edges join columns {ends[0]!r} and {ends[1]!r}, {used}."] if others or weight else []
-    assert isinstance(parsed.rows, Rows)
-    if empty := seen.total() - parsed.rows.shape[0]:
+    if empty := seen.total() - pairs.shape[0]:
         notes.append(f"Empty rows are no edges, so {empty:,} of them were passed over.")
-    return dataclasses.replace(
-        parsed,
-        notes=table.notes + notes,
-        description={
-            **table.description,
-            "columns": names,
-            "left_out": [[name, "not part of an edge"] for name in others],
-        },
+    left_out = [[name, "not part of an edge"] for name in others]
+    description = {**table.description, "columns": names, "left_out": left_out}
+    weights = [x for part in parts for x in part[1]]
+    return _graph(
+        pairs, weights, nodes, runtime, notes=table.notes + notes, description=description
     )
+
+
+def _listed(
+    keep: Keeper, names: list[str], options: Options, batch: Any
+) -> tuple[Ends, list[Rows]] | None:
+    """Keep the ends and any weights. Empty rows are no edges, but count in messages."""
+    if not (filled := ~cells.empty_rows(batch)).any():
+        return None
+    if not filled.all():  # Arrow cannot filter every layout of text.
+        batch = pa.table({x: cells.decoded(batch[x]).filter(filled) for x in names})
+    try:
+        ends = Ends.of(keep, batch, names[:2])
+        weights = [checked_weights(cells.numbers(batch[x], x, options)) for x in names[2:]]
+    except cells.CellError as error:
+        raise cells.CellError(int(np.flatnonzero(filled)[error.row]), error.text) from None
+    return ends, [in_blocks(keep, x) for x in weights]

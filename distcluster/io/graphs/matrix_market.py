@@ -13,19 +13,24 @@ import pyarrow as pa
 import scipy.io
 import scipy.sparse as sp
 
-from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
+from distcluster.engine.shipping import Keeper
 from distcluster.io.blocks import check_shape, plain, plain_dtype
 from distcluster.io.files import File
-from distcluster.io.graphs.edges import checked_weights, collect_edges, matrix_edges, numbered_nodes
+from distcluster.io.graphs.edges import (
+    adjacency_edges,
+    checked_weights,
+    matrix_edges,
+    require_adjacency,
+)
+from distcluster.io.graphs.nodes import in_blocks
 from distcluster.io.options import Options, flag
 from distcluster.io.parsed import Parsed
 from distcluster.io.tables import cells
-from distcluster.io.tables.columns import Piece
 from distcluster.io.tables.delimited import load_lines
 from distcluster.io.tables.dialect import Dialect
-from distcluster.io.tables.features import convert_pieces
-from distcluster.io.tables.text import Lines, read_lines
+from distcluster.io.tables.pieces import Piece, convert_pieces, keeper_for
+from distcluster.io.tables.text import Lines, line_pieces, read_lines
 from distcluster.io.unread import TEN_X
 from distcluster.storage.rows import MemoryRows, Rows
 
@@ -35,8 +40,8 @@ _HEADER = re.compile(rb"\s*(%%[^\r\n]*)(?:\s*%[^\r\n]*)*+\s*([^\r\n]*)")
 
 def parse_matrix_market(file: File, options: Options, runtime: Runtime) -> Parsed:
     options.allow("a Matrix Market file", "encoding")
-    pieces = read_lines(file, options.encoding)
-    top = next(pieces, Lines(b"", file, 0, None))
+    rest = read_lines(file, options.encoding)
+    top = next(rest, Lines(b"", file, 0, None))
     if not (found := _HEADER.match(top.text)):
         top.decode()
         raise ValueError(f"{file.name} does not begin with a %%MatrixMarket line.")
@@ -47,18 +52,21 @@ def parse_matrix_market(file: File, options: Options, runtime: Runtime) -> Parse
     check_shape((n, d), file.name)
     if field == "complex":
         raise ValueError(f"{file.name} holds complex numbers.")
-    body = itertools.chain([top.after(found.end())], pieces)
+    body = top.after(found.end())
     if options.graph and layout == "coordinate" and symmetry != "skew-symmetric":
-        nodes = numbered_nodes((n, d), 1, file.name, runtime)
-        edges = _entries(body, n, field != "pattern", runtime)
-        parsed = collect_edges(edges, nodes, file.name, runtime)
-        assert isinstance(parsed.rows, Rows)
-        if (count := parsed.rows.shape[0]) != entries:
+        require_adjacency((n, d), file.name, runtime)
+        names = ["row", "column", "value"][: 2 if field == "pattern" else 3]
+        pieces = line_pieces([file], options.encoding, runtime, body.offset)
+        pieces = [dataclasses.replace(x, load=partial(_tables, x, names)) for x in pieces]
+        parts = convert_pieces(pieces, partial(_entries, keeper_for(pieces, runtime), n), runtime)
+        parsed = adjacency_edges(parts, range(1, n + 1), file.name, runtime)
+        if (count := sum(part[0].shape[0] for part in parts)) != entries:
             raise ValueError(f"{file.name} declares {entries:,} entries, but has {count:,}.")
         return dataclasses.replace(parsed, description={"symmetry": symmetry})
     what = f"{file.name}, whose entries may come in any order,"
     runtime.budget.require(BYTES_PER_ENTRY * entries + 8 * n, what, "Convert it to a CSR .npz file")
-    lines = (line for piece in body for line in piece.text.splitlines() if line.strip())
+    texts = itertools.chain([body], rest)
+    lines = (line for x in texts for line in x.text.splitlines() if line.strip())
     matrix = _scipy(
         partial(scipy.io.mmread, spmatrix=False), header + b"\n".join(lines) + b"\n", file
     )
@@ -76,20 +84,15 @@ def _scipy(reader: Any, text: bytes, file: File) -> Any:
         raise ValueError(f"{file.name} is not valid Matrix Market: {error}") from None
 
 
-def _entries(
-    body: Iterator[Lines], n: int, weighted: bool, runtime: Runtime
-) -> Iterator[tuple[Array, Array | None]]:
-    names, options = ["row", "column", "value"][: 2 + weighted], Options(graph=True)
+def _tables(piece: Piece, names: list[str]) -> Iterator[Any]:
     dialect, types = Dialect(" ", names, True, 0, []), dict.fromkeys(names, pa.float64())
+    return (load_lines(lines, dialect, types, Options(graph=True)) for lines in piece.batches())
 
-    def convert(table: Any) -> tuple[Array, Array | None]:
-        rows, columns, *values = (cells.numbers(table[name], name, options) for name in names)
-        pairs = np.column_stack([rows, columns])
-        if not (
-            valid := ((pairs >= 1) & (pairs <= n) & (pairs == pairs.round())).all(axis=1)
-        ).all():
-            raise cells.CellError(int(valid.argmin()), f"indices must be integers from 1 to {n}.")
-        return pairs.astype(np.int64) - 1, checked_weights(values[0]) if values else None
 
-    pieces = (Piece(x.file.name, partial(load_lines, x, dialect, types, options)) for x in body)
-    return convert_pieces(pieces, convert, runtime)
+def _entries(keep: Keeper, n: int, table: Any) -> list[Rows]:
+    options = Options(graph=True)
+    rows, columns, *values = (cells.numbers(table[x], x, options) for x in table.column_names)
+    pairs = np.column_stack([rows, columns])
+    if not (valid := ((pairs >= 1) & (pairs <= n) & (pairs == pairs.round())).all(axis=1)).all():
+        raise cells.CellError(int(valid.argmin()), f"indices must be integers from 1 to {n}.")
+    return [in_blocks(keep, x) for x in (pairs.astype(np.int64) - 1, *map(checked_weights, values))]
