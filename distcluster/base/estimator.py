@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from distcluster.arrays import Array, Block, is_a
-from distcluster.base import docstrings, parameters
+from distcluster.base import docstrings, parameters, saving
 from distcluster.base.choice import Choice
 from distcluster.base.inputs import (
     Prepared,
@@ -205,9 +205,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         overwrite : bool, default=False
             Whether to replace a model that is already there. Nothing else is ever replaced.
         """
-        from distcluster.base.saving import save
-
-        save(self, path, overwrite)
+        saving.save(self, path, overwrite)
 
     def _state(self) -> dict[str, Any]:
         """What must be saved besides the parameters and the public fitted attributes."""

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import distcluster
 from distcluster.base.em import History
-from distcluster.base.estimator import Estimator
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask
 from distcluster.io.source import open_dataset
@@ -23,7 +23,7 @@ ROW_RESULTS = ("labels_", "embedding_", "eigenvectors_")
 OF_THE_RUN = ("work_dir", "memory_limit", "verbose")  # A path here could even hold a password.
 
 
-def saved_parameters(model: Estimator) -> dict[str, Any]:
+def saved_parameters(model: BaseEstimator) -> dict[str, Any]:
     parameters = {k: v for k, v in model.get_params().items() if k not in OF_THE_RUN}
     for name, value in parameters.items():
         if callable(value):
@@ -35,7 +35,7 @@ def saved_parameters(model: Estimator) -> dict[str, Any]:
     return parameters
 
 
-def model_record(model: Estimator) -> dict[str, Any]:
+def model_record(model: BaseEstimator) -> dict[str, Any]:
     """All that `load` needs, but the results with a row per sample."""
     fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k not in ROW_RESULTS}
     return {
@@ -50,7 +50,7 @@ def model_record(model: Estimator) -> dict[str, Any]:
     }
 
 
-def save(model: Estimator, path: str | os.PathLike[str], overwrite: bool) -> None:
+def save(model: BaseEstimator, path: str | os.PathLike[str], overwrite: bool) -> None:
     check_is_fitted(model)
     folder, described = Result(Store(path)), model_record(model)
     results = {x: getattr(model, f"{x}_") for x in model._saved_rows if hasattr(model, f"{x}_")}
@@ -113,15 +113,10 @@ def load(path: str | os.PathLike[str]) -> Any:
     return model
 
 
-def restored(record: Mapping[str, Any]) -> Estimator:
-    if record["estimator"] not in (
-        "KMeans",
-        "GaussianMixture",
-        "SpectralClustering",
-        "SpectralEmbedding",
-    ):
+def restored(record: Mapping[str, Any]) -> Any:
+    if record["estimator"] not in filter(lambda name: name[0].isupper(), distcluster.__all__):
         raise ValueError(f"This distcluster has no estimator {record['estimator']!r}.")
-    model: Estimator = getattr(distcluster, record["estimator"])(**record["parameters"])
+    model = getattr(distcluster, record["estimator"])(**record["parameters"])
     model.__dict__.update(
         record["fitted"], history_=History(record["fitted"]["history_"], record["reseeded"])
     )
