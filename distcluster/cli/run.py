@@ -1,7 +1,6 @@
 """RUN.zarr: what may be done to it, and how long its work is kept."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from distcluster.cli.views import Views, consolidate
 from distcluster.engine.runtime import Runtime
 from distcluster.io.files import reaching, redact
 from distcluster.storage.claim import RUN_NAME, Claim, run_name
-from distcluster.storage.ownership import clear_nodes
+from distcluster.storage.ownership import clear_nodes, require_writable
 from distcluster.storage.record import write_record
 from distcluster.storage.result import Result
 from distcluster.storage.store import Store
@@ -25,7 +24,9 @@ class Run(Result):
         super().__init__(Store(path))
         self.name, self._overwrite, self._found = redact(path), overwrite, False
         with reaching(self.name):
-            self._check_writable()
+            if self.store.filesystem.isfile(self.store.url):
+                raise ValueError(f"{self.name} is a file. -o names a folder, such as run.zarr.")
+        require_writable(self.store)
         if self.is_foreign():
             raise FileExistsError(
                 f"{self.name} holds files that distcluster did not write, so it is left alone. "
@@ -61,7 +62,7 @@ class Run(Result):
     def publish(self, runtime: Runtime, views: Views, fields: Mapping[str, Any]) -> None:
         with self.replacing() as draft:
             write_record(draft, fields, runtime.copy)
-            views.write(draft, fields["labels"])
+            views.write(runtime, draft, fields["labels"])
             consolidate(draft)
 
     def _is_false_start(self, error: BaseException, read: bool) -> bool:
@@ -83,14 +84,3 @@ class Run(Result):
         for name in filter(RUN_NAME.fullmatch, (self.work / "scratch").names()):
             (self.work / "scratch" / name).discard()
         self.abandon(resumed=False)
-
-    def _check_writable(self) -> None:
-        if self.store.filesystem.isfile(self.store.url):
-            raise ValueError(f"{self.name} is a file. -o names a folder, such as run.zarr.")
-        if not self.store.is_local:
-            return
-        folder = self.store.url
-        while not os.path.lexists(folder):
-            folder = os.path.dirname(folder)
-        if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-            raise PermissionError(f"{self.name} cannot be written: {folder} is no writable folder.")

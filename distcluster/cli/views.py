@@ -3,21 +3,20 @@
 import json
 import math
 import warnings
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
+from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset, Layout, id_texts
 from distcluster.storage.ownership import own_files
-from distcluster.storage.rows import Grid, Rows
+from distcluster.storage.rows import Grid, Rows, Span
 from distcluster.storage.store import Store
 from distcluster.storage.zarr_rows import DenseZarr, write_node
 
-if TYPE_CHECKING:
-    from distcluster.io.ids import Ids
-
-MAP_CHUNK_CELLS = 2**22
+MAP_CHUNK_CELLS = 2**22  # 16 MB of labels, which is quick to read for a small window.
 
 
 class Views:
@@ -28,32 +27,37 @@ class Views:
         self._coordinates = _coordinates(dataset.layout) if dataset.layout else {}
         self.parts = ["id"] * bool(dataset.ids) + ["map"] * bool(dataset.layout)
 
-    def write(self, store: Store, labels: Rows) -> None:
+    def write(self, runtime: Runtime, store: Store, labels: Rows) -> None:
         if self._ids:
-            _write_ids(store / "id", self._ids)
+            _write_ids(runtime, store / "id", self._ids, labels)
         if self._layout:
             _move(self._coordinates, store / "map")
-            _write_map(store / "map" / "labels", self._layout, labels)
+            _write_map(runtime, store / "map" / "labels", self._layout, labels)
 
 
-def _write_ids(store: Store, ids: Ids) -> None:
+def _write_ids(runtime: Runtime, store: Store, ids: Any, labels: Rows) -> None:
     """Keep whole numbers as they are, and any other id as text."""
-    import pyarrow as pa
-
-    grid = Grid.of(len(ids), 1)
-
-    def blocks() -> Iterator[Any]:
-        return ((span, ids.read(span.start, span.stop)) for span in grid)
-
-    if all(pa.types.is_integer(x.type) and not x.null_count for _, x in blocks()):
-        numbers = DenseZarr(store, grid, (), ids.read(0, 1).to_numpy().dtype)
-        for span, values in blocks():
-            numbers.put(span, values.to_numpy())
+    grid = Grid.of(labels.shape[0], 1)
+    each = partial(runtime.each, "write ids", items=list(grid), here=labels.in_memory)
+    if None not in (dtypes := each(partial(_integer_type, ids))):
+        numbers = DenseZarr(store, grid, (), dtypes[0])
+        each(lambda span: numbers.put(span, ids.read(span.start, span.stop).to_numpy()))
         numbers.publish(["row"])
         return
-    write = _create(store, (grid.n,), (grid.step,), str, ["row"], "")
-    for span, values in blocks():
-        write(slice(span.start, span.stop), np.array(id_texts(values), object))
+    texts = _Array(store, (grid.n,), (grid.step,), str, ["row"], "").created()
+
+    def write(span: Span) -> None:
+        values = np.array(id_texts(ids.read(span.start, span.stop)), object)
+        texts.put(slice(span.start, span.stop), values)
+
+    each(write)
+
+
+def _integer_type(ids: Any, span: Span) -> str | None:
+    import pyarrow as pa
+
+    values = ids.read(span.start, span.stop)
+    return str(values.type) if pa.types.is_integer(values.type) and not values.null_count else None
 
 
 def _map_name(name: Any) -> str:
@@ -86,7 +90,7 @@ def _coordinates(layout: Layout) -> dict[str, Any]:
     return files
 
 
-def _write_map(store: Store, layout: Layout, labels: Rows) -> None:
+def _write_map(runtime: Runtime, store: Store, layout: Layout, labels: Rows) -> None:
     """Write the labels again, in the cube's own dimensions."""
     shape = layout.shape
     dims = [_map_name(dim) for dim in layout.dims or [f"dim_{axis}" for axis in range(len(shape))]]
@@ -95,39 +99,56 @@ def _write_map(store: Store, layout: Layout, labels: Rows) -> None:
     cut = next(axis for axis, tail in enumerate(tails) if tail <= MAP_CHUNK_CELLS)
     grid = Grid(shape[cut], min(shape[cut], MAP_CHUNK_CELLS // tails[cut]))
     chunks = (*[1] * cut, grid.step, *shape[cut + 1 :])
-    write = _create(store, shape, chunks, np.int32, dims, -1)
-    for number, place in enumerate(np.ndindex(shape[:cut])):
-        for span in grid:
-            ends = [(number * grid.n + end) * tails[cut] for end in (span.start, span.stop)]
-            block = labels.read(*ends).reshape(-1, *shape[cut + 1 :])
-            write((*place, slice(span.start, span.stop)), block)
+    array = _Array(store, shape, chunks, np.int32, dims, -1).created()
+
+    def write(chunk: int) -> None:
+        number, span = chunk // len(grid), grid.span(chunk % len(grid))
+        ends = [(number * grid.n + end) * tails[cut] for end in (span.start, span.stop)]
+        place = *np.unravel_index(number, shape[:cut]), slice(span.start, span.stop)
+        array.put(place, labels.read(*ends).reshape(-1, *shape[cut + 1 :]))
+
+    count = math.prod(shape[:cut]) * len(grid)
+    runtime.each("write map", write, range(count), here=labels.in_memory)
 
 
-def _create(store: Store, shape: Any, chunks: Any, dtype: Any, dims: list[str], fill: Any) -> Any:
-    """Make an array, and return a function that writes whole chunks of it.
+@dataclass(frozen=True)
+class _Array:
+    """A compressed array. zarr only encodes it, since it would not take every path literally."""
 
-    The zarr library only encodes them: it would not take every path literally.
-    """
-    import zarr
-    from zarr.codecs import Crc32cCodec, ZstdCodec
+    store: Store
+    shape: tuple[int, ...]
+    chunks: tuple[int, ...]
+    dtype: Any
+    dims: list[str]
+    fill: Any
 
-    files: dict[str, Any] = {}
-    array = zarr.create_array(
-        files,
-        shape=shape,
-        chunks=chunks,
-        dtype=dtype,
-        fill_value=fill,
-        dimension_names=dims,
-        compressors=[ZstdCodec(), Crc32cCodec()],
-        config={"write_empty_chunks": True},
-    )
+    def created(self) -> _Array:
+        files: dict[str, Any] = {}
+        self._in_memory(files)
+        _move(files, self.store)
+        return self
 
-    def write(place: Any, values: Any) -> None:
-        array[place] = values
-        _move(files, store)
+    def put(self, place: Any, values: Any) -> None:
+        """Write whole chunks."""
+        files: dict[str, Any] = {}
+        self._in_memory(files)[place] = values
+        del files["zarr.json"]
+        _move(files, self.store)
 
-    return write
+    def _in_memory(self, files: dict[str, Any]) -> Any:
+        import zarr
+        from zarr.codecs import Crc32cCodec, ZstdCodec
+
+        return zarr.create_array(
+            files,
+            shape=self.shape,
+            chunks=self.chunks,
+            dtype=self.dtype,
+            fill_value=self.fill,
+            dimension_names=self.dims,
+            compressors=[ZstdCodec(), Crc32cCodec()],
+            config={"write_empty_chunks": True},
+        )
 
 
 def _move(files: dict[str, Any], store: Store) -> None:
@@ -143,7 +164,8 @@ def _move(files: dict[str, Any], store: Store) -> None:
 def consolidate(store: Store) -> None:
     """List all metadata in the root's own, without which xarray warns.
 
-    `zarr.consolidate_metadata` does the same, but importing it would slow each small run.
+    `zarr.consolidate_metadata` does the same, but takes no literal path, and would list a
+    user's arrays too, which a later run would then take for ours.
     """
     names = [x for x in own_files(store, sorted(store.files())) if x.endswith("zarr.json")]
     nodes = {

@@ -1,5 +1,6 @@
 """Tells our own files from a user's, where no finished record lists them."""
 
+import os
 import re
 from functools import partial
 
@@ -36,6 +37,15 @@ def require_own(store: Store) -> None:
         raise in_the_way(store.url)
     if (store / "zarr.json").is_link() or not is_own_node(store.get("zarr.json")):
         raise in_the_way(f"{store.url}/zarr.json")
+
+
+def require_writable(store: Store) -> None:
+    """Refuse a folder on a disk that can neither be made nor be written to."""
+    folder = store.url
+    while store.is_local and not os.path.lexists(folder):
+        folder = os.path.dirname(folder)
+    if store.is_local and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        raise PermissionError(f"{store.url} cannot be written: {folder} is no writable folder.")
 
 
 def own_files(store: Store, names: list[str]) -> list[str]:
