@@ -1,7 +1,6 @@
 """The files that a command writes beside its run: checked first, and never replaced by mistake."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -10,8 +9,8 @@ from fsspec.registry import known_implementations
 from distcluster.cli.parser import Request
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
-from distcluster.io.export import check_export_path, export
-from distcluster.io.files import File, locate, redact
+from distcluster.io.export import check_export_path, export, is_folder
+from distcluster.io.files import locate, redact
 from distcluster.io.options import Options
 from distcluster.report.files import check_page_path
 from distcluster.storage.rows import Rows
@@ -62,6 +61,10 @@ def check_files(request: Request, run: str, may_exist: bool = False) -> None:
         check_apart(flag, path, [run], "the run")
     if request.labels and request.report:
         check_apart("--labels", request.labels, [request.report], "the report")
+    if request.labels and request.work_dir and is_folder(request.labels):
+        check_apart("--labels", request.labels, [request.work_dir], "--work-dir")
+    if request.labels is None and request.read_options.get("keep_columns"):
+        raise ValueError("--keep-columns copies columns beside the exported labels. Add --labels.")
     if request.labels is not None:
         check_export_path(request.labels, request.overwrite or may_exist)
     if request.report is not None:
@@ -71,21 +74,8 @@ def check_files(request: Request, run: str, may_exist: bool = False) -> None:
 def write_labels(
     request: Request, runtime: Runtime, dataset: Dataset, results: Mapping[str, Rows]
 ) -> list[str]:
-    """Export the labels and --outputs, and return notes. An identical file is no obstacle."""
+    """Export the labels and --outputs, and return notes. An identical export is no obstacle."""
     if (path := request.labels) is None:
         return []
     columns = {"label": results["labels"], **{name: results[name] for name in request.outputs}}
-    try:
-        check_export_path(path, request.overwrite)
-    except FileExistsError:
-        with tempfile.TemporaryDirectory(prefix="distcluster-") as folder:
-            draft = os.path.join(folder, os.path.basename(redact(path)))
-            notes = export(draft, dataset, columns, runtime)
-            if _digest(Store(draft)) == _digest(Store(path)):
-                return notes
-        raise
-    return export(path, dataset, columns, runtime)
-
-
-def _digest(file: Store) -> str:
-    return File(file.url, file.url, file.filesystem, file.url).digest()
+    return export(path, dataset, columns, runtime, request.overwrite)

@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +22,14 @@ from distcluster.cli.scheduler import connected
 from distcluster.cli.views import Views
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
+from distcluster.io.export import printable_column
 from distcluster.io.files import reaching
-from distcluster.io.source import Source, open_dataset, read
+from distcluster.io.source import open_dataset, read
 from distcluster.report import report
 from distcluster.report.findings import examine
 from distcluster.report.summary import Summary, timings
 from distcluster.storage.record import fingerprint
-from distcluster.storage.rows import Grid, Rows
+from distcluster.storage.rows import Grid, Rows, Span
 from distcluster.storage.zarr_rows import DamagedStoreError
 
 
@@ -41,7 +44,7 @@ def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
     run.require_room([] if record else parts)
     check_files(request, request.output, may_exist=record is not None)
     if request.dry_run:
-        return _plan(request, model, source)
+        return {"status": "planned", **plan(model, source, request.outputs)}
 
     with connected(request), run.running(runtime := model._runtime(fitting=True)):
         dataset, status = open_dataset(source, runtime), "finished"
@@ -62,7 +65,8 @@ def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
         extra = {
             x: model._output_rows(runtime, dataset, x) for x in request.outputs if x not in record
         }
-        notes = write_labels(request, runtime, dataset, record | extra)
+        with runtime.step("write labels") if request.labels else nullcontext():
+            notes = write_labels(request, runtime, dataset, record | extra)
     summary: Summary = json.loads(record["summary"])
     if request.report is not None:
         report(request.output).save(request.report, overwrite=request.overwrite)
@@ -99,10 +103,6 @@ def _array(path: Path) -> Any:
             raise ValueError(f"{path} is not a .npy file of numbers.") from None
 
 
-def _plan(request: Request, model: Estimator, source: Source) -> Summary:
-    return {"status": "planned", **plan(model, source, request.outputs)}
-
-
 def _result(
     request: Request,
     runtime: Runtime,
@@ -132,18 +132,25 @@ def _result(
 
 def _identity(runtime: Runtime, dataset: Dataset, rows_digest: str | None = None) -> str:
     """A fingerprint of all that was read, whatever its path and the memory limit."""
-    others: list[Rows | None] = [
-        dataset.truth,
-        dataset.ids.streams if dataset.ids else None,
-        dataset.edges.weights if dataset.edges else None,
-    ]
-    layout = dataset.layout
+    layout, weights = dataset.layout, dataset.edges.weights if dataset.edges else None
+    others = [x and digest(runtime, _in_standard_blocks(x)) for x in (dataset.truth, weights)]
+    ids, grid = None, Grid.of(dataset.n_samples, 1)
+    if dataset.ids is not None:
+        ids = runtime.run("fingerprint", partial(_id_digest, dataset.ids), grid, merge=fingerprint)
     return fingerprint(
         rows_digest or digest(runtime, dataset.rows),
-        [x and digest(runtime, _in_standard_blocks(x)) for x in others],
+        [others[0], ids, others[1]],
         [dataset.feature_names, dataset.classes, dataset.n_samples],
         layout and [layout.shape, {k: v.values.astype(str) for k, v in layout.coords.items()}],
     )
+
+
+def _id_digest(ids: Any, span: Span) -> str:
+    """Of the values alone, however they were cut into pieces and encoded."""
+    texts = printable_column(ids.read(span.start, span.stop)).cast("large_string").fill_null("")
+    _, offsets, data = texts.buffers()
+    edges = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
+    return fingerprint(np.diff(edges), np.frombuffer(data, np.uint8)[edges[0] : edges[-1]])
 
 
 def _in_standard_blocks(rows: Rows) -> Rows:

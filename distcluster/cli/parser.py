@@ -46,7 +46,10 @@ _EXAMPLES = {
         "events.parquet -k 8 -o run.zarr --labels scores.parquet --outputs log_density",
         "cells.h5ad --key obsm/X_pca -k auto -o run.zarr --covariance-type diag",
     ],
-    "predict": ["run.zarr new.csv --labels new_labels.csv"],
+    "predict": [
+        "run.zarr new.csv --labels new_labels.csv",
+        "run.zarr s3://bucket/events/ --labels s3://bucket/labels/",
+    ],
     "report": ["run.zarr -o report.html"],
 }
 _AGAIN = (
@@ -149,7 +152,7 @@ def build() -> argparse.ArgumentParser:
         }
         add(name, "INPUT -k K -o RUN.zarr", groups, _AGAIN)
     results = [flags.labels(True), flags.OUTPUT_NAMES, flags.MISSING, *flags.PRINTING]
-    add("predict", "RUN.zarr INPUT --labels FILE", {"results": results, **shared})
+    add("predict", "RUN.zarr INPUT --labels PATH", {"results": results, **shared})
     add("report", "RUN.zarr -o FILE.html", {"results": [flags.PAGE, *flags.PRINTING]})
     return parser
 

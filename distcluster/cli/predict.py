@@ -6,6 +6,7 @@ from distcluster.cli.fit import check_outputs
 from distcluster.cli.parser import Request
 from distcluster.cli.scheduler import connected
 from distcluster.engine.runtime import Runtime
+from distcluster.io.export import is_folder
 from distcluster.io.source import read
 from distcluster.report.contingency import tally
 from distcluster.report.files import read_run
@@ -19,7 +20,7 @@ def predict(request: Request) -> Summary:
     check_outputs(request, type(model).__name__)
     source = read(list(request.input), **request.read_options)
     check_inputs(request, source.options)
-    check_files(request, request.run)
+    check_files(request, request.run, may_exist=is_folder(request.labels or ""))
     with (
         connected(request),
         Runtime(request.work_dir, request.memory_limit, not request.quiet) as runtime,

@@ -1,9 +1,12 @@
-"""Writes labels, with ids and other results, to a file that appears whole or not at all."""
+"""Writes labels, with ids and other results, to a folder or to a file that appears whole."""
 
 import itertools
 import os
 import re
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,30 +17,51 @@ from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.in_place import npy_header
 from distcluster.io.dataset import Dataset, id_texts
-from distcluster.io.files import reaching, redact
+from distcluster.io.export_folder import PartsFolder
+from distcluster.io.export_table import PARQUET_MARK, ExportTable, write_parquet
+from distcluster.io.files import File, reaching, redact
 from distcluster.io.options import flag
-from distcluster.io.spool import in_order
 from distcluster.io.tables import cells
-from distcluster.storage.rows import Grid, Rows, Span
+from distcluster.storage.rows import Rows, Span
 from distcluster.storage.store import Store
 
-SUFFIXES = (".csv", ".parquet", ".npy")
+VALUES_AT_ONCE = 2**23  # Of the blocks that wait for their turn in a file: under 100 MB as text.
+LONGEST_HEADER = 2**20
 _FORMULA = r"^'*(\s*[-+=@＋－＝＠]|[\t\r\n])"
+_NAME = rb'"([^"]|"")*",'
+# Other programs quote all names, or only those that need it. With kept columns, which could be
+# any table's, we quote all but `label`.
 _OUR_HEADER = re.compile(
-    rb'("([^"]|"")*",)?"label"'
-    rb'(,"((distance|probability|log_density|embedding)(_\d+)?|coord_[^"]*)")*\n'
+    rb'((%b)?"label"|(%b)*"[^",\r\n]*",(%b)*label)' % (_NAME, _NAME, _NAME)
+    + rb'(,"((distance|probability|log_density|embedding)(_\d+)?|coord_[^"]*)")*\n'
 )
+
+
+def is_folder(path: str | os.PathLike[str]) -> bool:
+    """Whether a path ends in a slash, or an earlier export made a folder of it."""
+    return os.fspath(path).endswith(("/", os.sep)) or PartsFolder(path).listed() is not None
 
 
 def _suffix(path: str | os.PathLike[str]) -> str:
     name = redact(os.fspath(path))
-    if (suffix := os.path.splitext(name)[1].lower()) not in SUFFIXES:
-        raise ValueError(f"{name} must end in .csv, .parquet or .npy.")
+    if (suffix := os.path.splitext(name)[1].lower()) not in _WRITERS:
+        raise ValueError(f"{name} must end in .csv, .parquet or .npy, or in / for a folder.")
     return suffix
 
 
-def check_export_path(path: str | os.PathLike[str], overwrite: bool = False) -> None:
-    """Raise now whatever would stop `export`. Only an earlier export can be overwritten."""
+def check_export_path(path: str | os.PathLike[str], overwrite: bool = False) -> bool:
+    """Raise now whatever would stop `export`, and return whether an earlier export is there."""
+    exists = PartsFolder(path).check() if is_folder(path) else _check_file(path)
+    if exists and not overwrite:
+        raise _exists(path)
+    return exists
+
+
+def _exists(path: str | os.PathLike[str]) -> FileExistsError:
+    return FileExistsError(f"{path} exists. Replace it with {flag('overwrite', True)}.")
+
+
+def _check_file(path: str | os.PathLike[str]) -> bool:
     suffix, name, (folder, file) = _suffix(path), os.fspath(path), Store.holding(path)
     if folder.is_local and not os.path.isdir(folder.url):
         raise FileNotFoundError(
@@ -46,157 +70,144 @@ def check_export_path(path: str | os.PathLike[str], overwrite: bool = False) -> 
     if folder.is_local and not os.access(folder.url, os.W_OK):
         raise PermissionError(f"{name} cannot be written: the folder {folder.url} is read-only.")
     if not folder.has(file):
-        return
+        return False
     with reaching(name):
-        target = folder / file
-        ours = target.is_file() and _is_export(target.filesystem, target.url, suffix)
+        ours = (folder / file).is_file() and _is_export(folder / file, suffix)
     if not ours:
         raise FileExistsError(f"{name} exists and is not an earlier export. Choose another name.")
-    if not overwrite:
-        raise FileExistsError(f"{name} exists. Replace it with {flag('overwrite', True)}.")
+    return True
 
 
-def _is_export(filesystem: Any, path: str, suffix: str) -> bool:
-    with filesystem.open(path) as file:
+def _is_export(target: Store, suffix: str) -> bool:
+    with target.filesystem.open(target.url) as file:
         if suffix == ".csv":
-            return _OUR_HEADER.match(file.read(2**20)) is not None
+            return _OUR_HEADER.match(file.read(LONGEST_HEADER)) is not None
         try:
             if suffix == ".npy":
-                dtype = npy_header(file, path)[2]
+                dtype = npy_header(file, target.url)[2]
                 return dtype == np.int32 or (dtype.names or ("",))[0] == "label"
             import pyarrow.parquet as pq
 
-            return b"distcluster" in (pq.read_schema(file).metadata or {})
+            return PARQUET_MARK in (pq.read_schema(file).metadata or {})
         except ValueError:
             return False
 
 
 def export(
-    path: str | os.PathLike[str], dataset: Dataset, results: Mapping[str, Rows], runtime: Runtime
+    path: str | os.PathLike[str],
+    dataset: Dataset,
+    results: Mapping[str, Rows],
+    runtime: Runtime,
+    overwrite: bool = True,
 ) -> list[str]:
     """Write `results["label"]` and the other results in input order, and return notes.
 
-    Whatever is at `path` is replaced: `check_export_path` says whether it may be.
+    Without `overwrite`, an earlier export stays, and is an error unless it is just the same.
     """
-    results = {"label": results["label"], **results}
-    if wrong := [key for key, rows in results.items() if rows.shape[0] != dataset.n_samples]:
-        raise ValueError(
-            f"{wrong[0]!r} does not have {dataset.n_samples:,} rows, as the input has."
-        )
-    write = {".csv": _write_csv, ".parquet": _write_parquet, ".npy": _write_npy}[_suffix(path)]
-    folder, file = Store.holding(path)
-    with folder.drafting(file) as draft:
-        return write(str(draft), dataset, results, runtime)
-
-
-def _blocks(
-    results: Mapping[str, Rows], runtime: Runtime
-) -> Iterator[tuple[Span, dict[str, Array]]]:
-    def load(span: Span) -> tuple[Span, dict[str, Array]]:
-        blocks = {name: rows.block(span) for name, rows in results.items()}
-        return span, {**blocks, "label": blocks["label"].astype(np.int32, copy=False)}
-
-    grid = Grid(results["label"].shape[0], min(rows.grid.step for rows in results.values()))
-    return in_order(load, grid, runtime)
-
-
-def _tables(dataset: Dataset, results: Mapping[str, Rows], runtime: Runtime) -> Iterator[Any]:
-    for span, blocks in _blocks(results, runtime):
-        columns: dict[str, Any] = {}
-        for name, block in blocks.items():
-            parts = block.reshape(len(block), -1).T
-            columns |= (
-                {name: block}
-                if block.ndim == 1
-                else {f"{name}_{i}": x for i, x in enumerate(parts)}
-            )
-        if (layout := dataset.layout) is not None:
-            dims = layout.dims or map(str, range(len(layout.shape)))
-            places = np.unravel_index(np.arange(span.start, span.stop), layout.shape)
-            for dim, place in zip(dims, places, strict=True):
-                values = layout.coords[dim].values[place] if dim in layout.coords else place
-                columns[f"coord_{dim}"] = values.astype(str) if values.dtype == object else values
-        if (ids := dataset.ids) is not None:
-            name = f"input_{ids.name}" if ids.name in columns else ids.name
-            columns = {name: ids.read(span.start, span.stop), **columns}
-        yield pa.table(columns)
-
-
-def _escape(text: Any) -> tuple[Any, int]:
-    """Put an apostrophe before whatever a spreadsheet would run, and count how often."""
-    risky = pc.and_not(
-        pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, cells.NUMBER)
-    )
-    if count := pc.sum(risky).as_py() or 0:
-        text = pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
-    return text, count
-
-
-def _write_csv(
-    path: str, dataset: Dataset, results: Mapping[str, Rows], runtime: Runtime
-) -> list[str]:
-    from pyarrow import csv
-
-    escaped = 0
-    with open(path, "wb") as file:
-        for i, table in enumerate(_tables(dataset, results, runtime)):
-            columns = [_printable(column) for column in table.columns]
-            for j, column in enumerate(columns):
-                if cells.is_text(column.type):
-                    columns[j], count = _escape(column)
-                    escaped += count
-            names = _escape(pa.array(table.column_names))[0].to_pylist()
-            csv.write_csv(pa.table(columns, names), file, csv.WriteOptions(include_header=not i))
-    if not escaped:
+    table = ExportTable(dataset, results)
+    must_match = check_export_path(path, overwrite=True) and not overwrite
+    if is_folder(path):
+        if not must_match:
+            PartsFolder(path).write(table, runtime)
+        elif not PartsFolder(path).holds(table, runtime):
+            raise _exists(path)
         return []
-    return [
+    write, (folder, file) = _WRITERS[_suffix(path)], Store.holding(path)
+    if not must_match:
+        with folder.drafting(file) as draft:
+            return write(draft, table, runtime)
+    with tempfile.TemporaryDirectory(prefix="distcluster-") as temporary:
+        notes = write(draft := Path(temporary, "draft"), table, runtime)
+        if _digest(Store(draft)) != _digest(folder / file):
+            raise _exists(path)
+    return notes
+
+
+def _digest(file: Store) -> str:
+    return File(file.url, file.url, file.filesystem, file.url).digest()
+
+
+def _blocks[Encoded](
+    table: ExportTable, encode: Callable[[Span], Encoded], runtime: Runtime
+) -> Iterator[Encoded]:
+    """Encode all blocks in order, in passes over as many as may wait in memory."""
+    at_once = max(1, VALUES_AT_ONCE // (table.grid.step * table.width))
+    for spans in itertools.batched(table.grid, at_once, strict=False):
+        yield from table.each(runtime, encode, spans)
+
+
+def _write_csv(path: Path, table: ExportTable, runtime: Runtime) -> list[str]:
+    escaped = 0
+    with path.open("wb") as file:
+        for text, count in _blocks(table, partial(_csv_block, table), runtime):
+            file.write(text)
+            escaped += count
+    note = (
         f"An apostrophe was put before {escaped:,} values that a spreadsheet would run as "
         "formulas. Export to .parquet to keep them exactly."
-    ]
+    )
+    return [note] if escaped else []
 
 
-def _printable(column: Any) -> Any:
-    """CSV has no form for bytes, such as UUIDs, or for nested values."""
-    kinds = pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary
-    if not (pa.types.is_nested(column.type) or any(test(column.type) for test in kinds)):
+def _csv_block(table: ExportTable, span: Span) -> tuple[Any, int]:
+    from pyarrow import csv
+
+    block, sink = table.block(span), pa.BufferOutputStream()
+    if not span.number:
+        names = _escape(pa.array(block.column_names))[0].to_pylist()
+        quoted = [x if x == "label" and table.kept else f'"{x.replace('"', '""')}"' for x in names]
+        sink.write(f"{','.join(quoted)}\n".encode())
+    columns, counts = zip(*(_escape(printable_column(x)) for x in block.columns), strict=True)
+    csv.write_csv(
+        pa.table(list(columns), block.column_names), sink, csv.WriteOptions(include_header=False)
+    )
+    return sink.getvalue(), sum(counts)
+
+
+def printable_column(column: Any) -> Any:
+    """Spell out what Arrow cannot cast to text: bytes, such as UUIDs, and nested values."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
+    kind = column.type
+    if cells.is_text(kind) or pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return column
     return pc.if_else(column.is_null(), None, pa.array(id_texts(column), pa.string()))
 
 
-def _write_parquet(
-    path: str, dataset: Dataset, results: Mapping[str, Rows], runtime: Runtime
-) -> list[str]:
-    import pyarrow.parquet as pq
+def _escape(column: Any) -> tuple[Any, int]:
+    """Put an apostrophe before whatever a spreadsheet would run, and count how often."""
+    if not cells.is_text(column.type):
+        return column, 0
+    risky = pc.and_not(
+        pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, cells.NUMBER)
+    )
+    if count := pc.sum(risky).as_py() or 0:
+        column = pc.if_else(risky, pc.utf8_replace_slice(column, 0, 0, "'"), column)
+    return column, count
 
-    first = next(tables := _tables(dataset, results, runtime))
-    schema = first.schema.with_metadata({"distcluster": "labels"})
-    with open(path, "wb") as file, pq.ParquetWriter(file, schema) as writer:
-        for table in itertools.chain([first], tables):
-            writer.write_table(table)
+
+def _write_parquet(path: Path, table: ExportTable, runtime: Runtime) -> list[str]:
+    write_parquet(path, _blocks(table, table.block, runtime))
     return []
 
 
-def _write_npy(
-    path: str, dataset: Dataset, results: Mapping[str, Rows], runtime: Runtime
-) -> list[str]:
-    fields = [
-        (x, np.int32 if x == "label" else rows.dtype, rows.shape[1:]) for x, rows in results.items()
-    ]
-    record = np.dtype(fields)
-    header = {
-        "descr": np.lib.format.dtype_to_descr(record if len(results) > 1 else record["label"]),
-        "fortran_order": False,
-        "shape": dataset.layout.shape if dataset.layout else (int(dataset.n_samples),),
-    }
-    with open(path, "wb") as file:
+def _write_npy(path: Path, table: ExportTable, runtime: Runtime) -> list[str]:
+    fields = {name: (rows.dtype, rows.shape[1:]) for name, rows in table.results.items()}
+    record = np.dtype([(name, *x) for name, x in (fields | {"label": (np.int32, ())}).items()])
+    descr = np.lib.format.dtype_to_descr(record if len(fields) > 1 else record["label"])
+    with path.open("wb") as file:
+        header = {"descr": descr, "fortran_order": False, "shape": table.shape}
         np.lib.format.write_array_header_1_0(file, header)
-        for span, blocks in _blocks(results, runtime):
-            records = np.empty(span.stop - span.start, record)
-            for name, block in blocks.items():
-                records[name] = block
+        for records in _blocks(table, partial(_npy_block, table, record), runtime):
             records.tofile(file)
-    return (
-        ["A .npy file holds no ids. Export to .csv or .parquet to keep them."]
-        if dataset.ids
-        else []
-    )
+    lost = " or ".join(["ids"] * (table.ids is not None) + ["kept columns"] * bool(table.kept))
+    return [f"A .npy file holds no {lost}. Export to .csv or .parquet to keep them."] * bool(lost)
+
+
+def _npy_block(table: ExportTable, record: np.dtype[Any], span: Span) -> Array:
+    return np.rec.fromarrays(list(table.arrays(span).values()), record, span.stop - span.start)
+
+
+_WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".npy": _write_npy}

@@ -1,10 +1,12 @@
 """A path that we write to means itself, on a disk and in an object store."""
 
+import io
 import os
 import uuid
 
 import fsspec
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -83,3 +85,17 @@ def test_folder_markers_are_no_files(s3, blobs):
     assert load("s3://bucket/marked/run").n_clusters == 3
     keys = s3.call_s3("list_objects_v2", Bucket="bucket", Prefix="marked/")["Contents"]
     assert set(markers) <= {entry["Key"] for entry in keys}
+
+
+def test_a_folder_of_labels_spares_what_its_name_would_match(root, blobs, tmp_path):
+    (other := Store(f"{root}/l1")).commit("part-000001.parquet", b"mine")
+    folder, path = Store(f"{root}/l[1]"), str(tmp_path / "x.npy")
+    line = ["kmeans", path, "-k", "3", "-o", f"{root}/run", "--labels", f"{folder.url}/", "-q"]
+    for n, parts in [(5000, 2), (60, 1)]:
+        np.save(path, blobs(n)[0])
+        assert cli.main([*line, "--overwrite"]) == cli.main(line) == 0
+        names = [f"part-{i:06}.parquet" for i in range(parts)]
+        assert folder.names() == ["_SUCCESS", "_distcluster.json", *names]
+        table = pd.concat(pd.read_parquet(io.BytesIO(folder.get(x))) for x in names)
+        np.testing.assert_array_equal(table.label, load(f"{root}/run").labels_)
+    assert contents(other) == {"part-000001.parquet": b"mine"}
