@@ -1,5 +1,6 @@
 """Writes labels, with ids and other results, to a folder or to a file that appears whole."""
 
+import hashlib
 import itertools
 import os
 import re
@@ -19,7 +20,7 @@ from distcluster.io.arrays.in_place import npy_header
 from distcluster.io.dataset import Dataset, id_texts
 from distcluster.io.export_folder import PartsFolder
 from distcluster.io.export_table import PARQUET_MARK, ExportTable, write_parquet
-from distcluster.io.files import File, reaching, redact
+from distcluster.io.files import reaching, redact
 from distcluster.io.options import flag
 from distcluster.io.tables import cells
 from distcluster.storage.rows import Rows, Span
@@ -123,8 +124,9 @@ def export(
     return notes
 
 
-def _digest(file: Store) -> str:
-    return File(file.url, file.url, file.filesystem, file.url).digest()
+def _digest(place: Store) -> bytes:
+    with reaching(place.url), place.filesystem.open(place.url) as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def _blocks[Encoded](
