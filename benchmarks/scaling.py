@@ -1,6 +1,5 @@
-"""How fits scale over workers, what each pass moves, and what checkpoints and resuming cost.
+"""What each pass moves, and what checkpoints and resuming cost.
 
-    python -m benchmarks.scaling speed [CASE ...]
     python -m benchmarks.scaling resume [CASE ...]
     tests/cluster/isolated python -m benchmarks.scaling traffic [CASE ...]
 
@@ -16,6 +15,7 @@ import tempfile
 import time
 import warnings
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -31,7 +31,7 @@ from distcluster import GaussianMixture, KMeans, SpectralClustering
 from distcluster.engine.cluster import Cluster
 from distcluster.storage.stage import Stage
 
-KILLS, REPEATS = 3, 2
+KILLS = 3
 LONG_RUN = 30  # Iterations.
 
 
@@ -84,29 +84,14 @@ def local_cluster(workers: int) -> Client:
     return Client(n_workers=workers, host="127.0.0.1", **options)
 
 
-def speed(name: str, case: Case, small: Path, large: Path) -> None:
-    def timed() -> float:
-        case.fit(small)  # Loads the kernels.
-        # The first large fit in a process also pays for memory that it has never touched.
-        return min(case.fit(large) for _ in range(REPEATS))
-
-    with dask.config.set(num_workers=2):
-        threads = timed()
-        with local_cluster(2) as client:
-            two = timed()
-            client.cluster.scale(1)
-            while len(client.nthreads()) > 1:
-                time.sleep(0.05)
-            one = timed()
-    print(
-        f"{name}: 2 threads {threads:.1f} s, 1 worker {one:.1f} s, 2 workers {two:.1f} s; "
-        f"speed-up {one / two:.2f}, against threads {two / threads:.2f}"
-    )
-
-
 def cpu_seconds() -> float:
     """Of this process and of its children that have ended."""
     return sum(os.times()[:4])
+
+
+def forked(case: Case, path: Path, work_dir: Path) -> None:
+    with dask.config.set(pool=ThreadPoolExecutor(os.cpu_count())):  # A fork has none of the old.
+        case.fit(path, work_dir)
 
 
 def resume(name: str, case: Case, small: Path, large: Path) -> None:
@@ -127,7 +112,9 @@ def resume(name: str, case: Case, small: Path, large: Path) -> None:
     shutil.rmtree(work_dir)
     started = cpu_seconds()
     for _ in range(KILLS):
-        run = multiprocessing.get_context("fork").Process(target=case.fit, args=(large, work_dir))
+        run = multiprocessing.get_context("fork").Process(
+            target=forked, args=(case, large, work_dir)
+        )
         run.start()
         child = psutil.Process(run.pid)
         while run.is_alive() and sum(child.cpu_times()[:2]) < unbroken / (KILLS + 1):
@@ -176,7 +163,7 @@ def traffic(name: str, case: Case, small: Path, large: Path) -> None:
 
 
 def main() -> None:
-    measures = {measure.__name__: measure for measure in (speed, resume, traffic)}
+    measures = {measure.__name__: measure for measure in (resume, traffic)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -7,10 +7,11 @@ import dask
 import numpy as np
 import pytest
 import zarr
+from dask.diagnostics import Profiler, ProgressBar
+from dask.utils import key_split
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from distcluster import GaussianMixture, KMeans, SpectralClustering
-from distcluster.engine import runtime as runtime_module
 from distcluster.engine.memory import CachedRows, Memo, Pool
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import Grid, MemoryRows
@@ -50,6 +51,22 @@ def test_blas_gets_its_threads_back_from_whichever_fit_ends_last():
         assert blas_threads() == before
         with threadpool_limits(1, "blas"):  # No thread of ours still has a hold on the limit.
             assert blas_threads() == {1}
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "synchronous", "processes"])
+def test_dasks_own_tools_see_the_passes_by_name(blobs, scheduler, capsys):
+    X = blobs(9000)[0]
+    expected = KMeans(3, random_state=0).fit_predict(X)
+    with dask.config.set(scheduler=scheduler), Profiler() as seen, ProgressBar(dt=0.001):
+        np.testing.assert_array_equal(KMeans(3, random_state=0).fit_predict(X), expected)
+    assert {"survey", "iteration", "labels"} <= {key_split(task.key) for task in seen.results}
+    assert "100% Completed" in capsys.readouterr().out
+
+
+def test_a_block_in_the_callers_memory_takes_no_graph(blobs):
+    with Profiler() as seen:
+        KMeans(3, random_state=0).fit(blobs()[0])
+    assert not seen.results
 
 
 def test_a_kernels_error_reaches_the_caller():
@@ -103,7 +120,7 @@ def test_cached_rows_leave_room_for_hints():
 
 @pytest.mark.parametrize(("limit", "threads"), [(None, 2), ("1.3GB", 1)])
 def test_large_tasks_leave_a_thread_idle_only_under_a_given_limit(monkeypatch, limit, threads):
-    monkeypatch.setattr(runtime_module, "machine_memory", lambda: 16 * 10**9)
+    monkeypatch.setattr("distcluster.engine.passes.machine_memory", lambda: 16 * 10**9)
     together = threading.Barrier(threads, timeout=30)
 
     def kernel(_):

@@ -1,6 +1,7 @@
 """One seed gives one result, to the bit, however the work is shared out."""
 
 import functools
+from concurrent.futures import ProcessPoolExecutor
 
 import dask
 import dask.array as da
@@ -74,7 +75,13 @@ def on_one_thread(inputs):
     return on_one_thread
 
 
-@pytest.mark.parametrize("way", ["two threads", "little memory", "chunks", "cluster"])
+@pytest.fixture(scope="module")
+def on_processes():
+    with ProcessPoolExecutor(2) as pool:
+        yield functools.partial(dask.config.set, scheduler="processes", pool=pool, num_workers=2)
+
+
+@pytest.mark.parametrize("way", ["two threads", "little memory", "chunks", "cluster", "processes"])
 @pytest.mark.parametrize("case", CASES)
 def test_results_are_those_of_one_thread(inputs, on_one_thread, request, tmp_path, case, way):
     X, expected = inputs[CASES[case][1]], on_one_thread(case)
@@ -84,18 +91,21 @@ def test_results_are_those_of_one_thread(inputs, on_one_thread, request, tmp_pat
     if way == "cluster" and not sp.issparse(X):
         X = zarr.create_array(tmp_path / "X.zarr", data=X, chunks=(1500, X.shape[1]))
     threads = functools.partial(dask.config.set, scheduler="threads", num_workers=2)
-    with (request.getfixturevalue("on_cluster") if way == "cluster" else threads)():
+    fixture = {"cluster": "on_cluster", "processes": "on_processes"}.get(way)
+    with (request.getfixturevalue(fixture) if fixture else threads)():
         for name, found in results(case, X, **options).items():
             assert_array_equal(found, expected[name], err_msg=name)
 
 
-def test_sparse_products_on_workers_give_the_same_result(
-    inputs, on_one_thread, on_cluster, monkeypatch
+@pytest.mark.parametrize("case", ["k-means", "full", "rbf", "neighbours", "graph", "landmarks"])
+def test_loops_that_are_shared_out_give_the_result_of_one_task(
+    inputs, on_one_thread, on_cluster, monkeypatch, case
 ):
-    expected = on_one_thread("graph")
-    monkeypatch.setattr("distcluster.engine.runtime.LONG_PASS", 0)
+    expected = on_one_thread(case)
+    monkeypatch.setattr("distcluster.engine.passes.LONG_PASS", 1e6)
     with on_cluster():
-        assert_array_equal(results("graph", inputs["graph"])["embedding_"], expected["embedding_"])
+        for name, found in results(case, inputs[CASES[case][1]]).items():
+            assert_array_equal(found, expected[name], err_msg=name)
 
 
 def test_a_large_array_in_memory_reaches_workers_with_its_weights(blobs, on_cluster):

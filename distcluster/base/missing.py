@@ -12,7 +12,7 @@ from distcluster.base.survey import Gaps, gaps_in
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import Grid, Rows, stack
 
-COLUMNS_SHOWN = 5
+COLUMNS_SHOWN = 5  # More would not fit in a line.
 
 
 class MissingValuesError(ValueError):

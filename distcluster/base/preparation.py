@@ -15,7 +15,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.simd.frame import dense, unit_rows
 from distcluster.storage.rows import Grid, Rows
 
-SWAMPING_SHARE = 0.95
+SWAMPING_SHARE = 0.95  # Of the variance, at which the other columns hardly move a label.
 DENSE_SHARE = 0.25  # With more of their values present, rows take little more room when dense.
 FAR = 30  # A mean of so many times the rows' spread costs their expanded squares three digits.
 

@@ -13,9 +13,9 @@ from distcluster.simd.columns import Columns
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import Rows, Span, stack
 
-PLACES_SHOWN = 3
-SPACED_ROWS = 2048
-SPACED_VALUES = 2**19
+PLACES_SHOWN = 3  # Enough to show a pattern.
+SPACED_ROWS = 2048  # A median of so many is within a few percent of that of all.
+SPACED_VALUES = 2**19  # Fewer rows if they are wide, since they go to the client.
 
 
 class Gaps(NamedTuple):

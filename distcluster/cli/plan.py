@@ -9,7 +9,8 @@ from dask.utils import format_bytes
 from distcluster.base.estimator import Estimator
 from distcluster.base.inputs import require_enough, require_rows
 from distcluster.engine.memory import LIBRARIES
-from distcluster.engine.runtime import TASK_BYTES, Runtime
+from distcluster.engine.passes import TASK_BYTES
+from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.io.source import open_dataset
 from distcluster.report.summary import described

@@ -22,16 +22,15 @@ from distcluster import __version__
 from distcluster.engine import worker
 from distcluster.engine.job import Forest
 from distcluster.engine.memory import LIBRARIES, Pool
-from distcluster.engine.schedulers import Advance, Workers
+from distcluster.engine.schedulers import Advance, Workers, worker_patience
 from distcluster.engine.shipping import identity
 from distcluster.engine.tasks import PassGraph, share_out
-from distcluster.storage.outage import seconds
 from distcluster.storage.rows import Rows
 from distcluster.storage.store import Store
 
 FAN_IN = 8  # Merging fewer at a time makes more round trips, and more makes one worker wait.
 INLINE_BYTES = 50_000  # Larger parameters are worth a task of their own.
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.5  # Asking the scheduler more often would slow short passes.
 STALL_SECONDS = 5  # Dask has by then spilled and collected whatever it can.
 
 
@@ -103,7 +102,7 @@ class Cluster(Workers):
         self.slots = sum(threads.values())
 
     def _await_worker(self) -> None:
-        patience, address = seconds("no-workers", 600), self.client.scheduler.address
+        patience, address = worker_patience(), self.client.scheduler.address
         logging.getLogger("distcluster").warning(
             "Waiting for a worker to join the scheduler at %s, up to %g s.", address, patience
         )

@@ -13,8 +13,8 @@ from distcluster.arrays import Block
 from distcluster.storage.rows import BlockRows, Rows, Span, size_of
 
 LIBRARIES = 350_000_000  # The interpreter, with NumPy, SciPy, numba and Dask loaded.
-DEFAULT_PER_THREAD = 480_000_000
-SMALLEST_LIMIT = 1_000_000
+DEFAULT_PER_THREAD = 480_000_000  # Half for a thread's tasks, and half for what it keeps.
+SMALLEST_LIMIT = 1_000_000  # A smaller number was most likely meant in other units.
 CACHE_SHARE = 2 / 3  # Of a pool. The rest is left for hints, which save far more for their size.
 
 

@@ -1,22 +1,21 @@
-"""Dask's schedulers on this machine, and which scheduler the user has chosen."""
+"""Dask's schedulers on this machine."""
 
-import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
-from functools import cached_property, partial
+from concurrent.futures import CancelledError, ProcessPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import dask
 import dask.local
 import dask.threaded
-from dask.system import CPU_COUNT
 
 from distcluster.engine import worker
 from distcluster.engine.job import Forest, Job
 from distcluster.engine.memory import Pool
 from distcluster.engine.tasks import PassGraph, share_out
+from distcluster.storage.outage import seconds
 from distcluster.storage.rows import Rows
 from distcluster.storage.store import Store
 
@@ -123,30 +122,6 @@ class Processes(Workers):
             self._pool.shutdown(cancel_futures=True)
 
 
-def chosen() -> tuple[Threads, Workers | None]:
-    """Follow Dask's own choice: this process's scheduler, and any workers that take the passes."""
-    choice = dask.config.get("scheduler", None)
-    slots = dask.config.get("num_workers", None) or CPU_COUNT
-    threads = Threads(partial(dask.threaded.get, num_workers=slots), slots)
-    if distributed := sys.modules.get("distributed"):
-        try:
-            distributed.get_worker().get_current_task()
-        except ValueError, KeyError:
-            pass
-        else:  # Inside a worker's task, as in a parameter search, the cluster is busy with us.
-            return Threads(dask.local.get_sync, 1), None
-    # With nothing to go by, Dask would import `distributed` to look for a client.
-    get = dask.base.get_scheduler() if choice or distributed else None
-    if get is None or get is dask.threaded.get:
-        return threads, None
-    if get is dask.local.get_sync:
-        return Threads(get, 1), None
-    if isinstance(choice, ThreadPoolExecutor):
-        return Threads(get, slots), None
-    if distributed and isinstance(client := getattr(get, "__self__", None), distributed.Client):
-        from distcluster.engine.cluster import Cluster
-
-        return threads, Cluster(client)
-    if dask.config.get("pool", None) is None:
-        return threads, Processes(get, slots)
-    return Threads(dask.local.get_sync, 1), Processes(get, slots)  # That pool is no threads'.
+def worker_patience() -> float:
+    """How long to wait for a first worker: as long as a cloud takes to start a machine."""
+    return seconds("no-workers", 600)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import tempfile
+import threading
 from collections.abc import Iterator, Sequence
 
 import dask
@@ -19,6 +20,7 @@ class Workspace:
         self.work_dir, self._name = work_dir, run_name()
         self._claim: Claim | None = None
         self._scratch: Store | None = None
+        self._lock = threading.Lock()  # Tasks may ask at once, and the folder can have one owner.
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -37,12 +39,13 @@ class Workspace:
 
     def scratch(self) -> Store:
         """A private folder that is removed once no store in this process refers to it."""
-        if self._scratch is None:
-            parent = self.work_dir / "scratch" if self.work_dir else _swept(_temporary_root())
-            self._scratch = (parent / self._name).disposable()
-            if parent.is_local and not self.work_dir:  # Other users share this parent.
-                os.makedirs(self._scratch.url, mode=0o700, exist_ok=True)
-        return self._scratch
+        with self._lock:
+            if self._scratch is None:
+                parent = self.work_dir / "scratch" if self.work_dir else _swept(_temporary_root())
+                self._scratch = (parent / self._name).disposable()
+                if parent.is_local and not self.work_dir:  # Other users share this parent.
+                    os.makedirs(self._scratch.url, mode=0o700, exist_ok=True)
+            return self._scratch
 
 
 def _temporary_root() -> str:

@@ -13,7 +13,7 @@ from distcluster.kmeans.seeding import Drawn, draw
 from distcluster.simd.frame import squared_distances
 from distcluster.storage.stage import Stage
 
-SILHOUETTE_ROWS = 512
+SILHOUETTE_ROWS = 512  # Their mean has a standard error of about 0.01.
 CLEAR_SILHOUETTE = 0.5  # Kaufman and Rousseeuw's mark of a reasonable structure.
 
 

@@ -26,7 +26,7 @@ from distcluster.kmeans.seeding import random_rows
 from distcluster.simd.frame import dense, squared_distances
 from distcluster.storage.rows import Grid, Rows, slice_rows
 
-TILE_VALUES = 2**17
+TILE_VALUES = 2**17  # 1 MB of float64, which stays in the second-level cache.
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]

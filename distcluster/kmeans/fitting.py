@@ -15,9 +15,9 @@ from distcluster.kmeans.search import search
 from distcluster.storage.rows import BLOCKS_TO_SHARE, JoinedRows, Rows
 from distcluster.storage.stage import Stage
 
-ROWS_PER_CENTER, FEWEST_PER_CENTER = 100, 16
-LEAST_SAMPLE = 16_384
-ROWS_PER_SUM, LONG_BLOCK_VALUES = 8, 2**23
+ROWS_PER_CENTER, FEWEST_PER_CENTER = 100, 16  # For centres within 1/10 and 1/4 of their spread.
+LEAST_SAMPLE = 16_384  # Searching fewer rows saves no time worth having.
+ROWS_PER_SUM, LONG_BLOCK_VALUES = 8, 2**23  # Sums are then an eighth of a block, up to 32 MB.
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,14 @@ from distcluster.kmeans.shortlists import Shortlisted, shortlists
 from distcluster.simd.frame import dense, squared_distances, squared_lengths
 from distcluster.storage.rows import MemoryRows, Rows, Span
 
-ROUNDS = 6
-LEAST_GAIN = 3e-4
-LEAST_ROUND_GAIN = 1e-3
-ITERATIONS = 30
+ROUNDS = 6  # Each costs about a whole Lloyd run on the sample, and gains less than the last.
+LEAST_GAIN = 3e-4  # Of the inertia. Less than this would only fit the sample's noise.
+LEAST_ROUND_GAIN = 1e-3  # A round that gains less has split too many clusters.
+ITERATIONS = 30  # A bound only: the gain ends most runs sooner.
+# These only have to show which clusters there are.
 ITERATIONS_WHEN_SPLIT, ITERATIONS_WHEN_MERGED = 4, 6
 MANY_CENTERS = 400  # With fewer, finding shortlists costs as much as they save.
-PARTNERS = 16
+PARTNERS = 16  # A centre's cheapest merge is nearly always with one of its nearest.
 ROWS_TO_SPLIT = 8  # With fewer for each centre, a round would only fit the sample's noise.
 
 

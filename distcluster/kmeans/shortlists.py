@@ -17,7 +17,7 @@ from distcluster.kmeans.kernels.centers import Centers, ClusterSums
 from distcluster.kmeans.lloyd import Far, Lloyd
 from distcluster.storage.rows import Rows
 
-LENGTH = 8
+LENGTH = 8  # A row seldom moves beyond its nearest few centres in one round.
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from distcluster.mixture.em import EM, Family, from_centers, in_units, views
 from distcluster.storage.stage import Stage
 
 CLEAR_BIC = 10.0  # Kass and Raftery's mark of very strong evidence.
-EM_STEPS = 20
+EM_STEPS = 20  # From k-means, BIC has by then all but settled.
 
 
 def by_bic(

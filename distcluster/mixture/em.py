@@ -14,15 +14,15 @@ from distcluster.base.survey import Survey
 from distcluster.engine.memory import Memo
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.kernels.centers import Centers
+from distcluster.mixture.covariances import COVARIANCES, Diagonal
 from distcluster.mixture.kernels.gaussians import Gaussians, Moments
 from distcluster.simd.frame import dense
 from distcluster.storage.rows import Rows
 from distcluster.storage.stage import Stage
 
-FLOOR = 1e-6
-UNEVEN = 4.0
+FLOOR = 1e-6  # scikit-learn's reg_covar, but in each column's own units.
+UNEVEN = 4.0  # A column with so many times another's spread counts 16 times as much in a distance.
 LEAST_WEIGHT = 1e-15  # A component that owns nothing stays where it is, with next to no weight.
-MAX_CONDITION = 1e13  # Beyond this, float64 cannot tell a covariance from a singular one.
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,12 @@ class Family:
         scales = _squared_scales(seen)
         return cls(kind, FLOOR * scales) if ridge is None else cls(kind, 1e-20 * scales, ridge)
 
+    @property
+    def form(self) -> Diagonal:
+        return COVARIANCES[self.kind]
+
     def shape(self, k: int) -> tuple[int, ...]:
-        d = len(self.floor)
-        return {"full": (k, d, d), "tied": (1, d, d)}.get(self.kind, (k, d))
+        return self.form.shape(k, len(self.floor))
 
     def parameters(self, k: int) -> int:
         return free_parameters(self.kind, k, len(self.floor))
@@ -65,47 +68,20 @@ class Family:
         total = moments.weights.sum()
         alive = moments.weights > LEAST_WEIGHT * total
         weights = np.maximum(moments.weights, LEAST_WEIGHT * total)
-        first = moments.first * alive[:, None]
-        shifts = first / weights[:, None]
-        if self.kind == "tied":
-            covariances = (moments.second - first.T @ shifts) / total
-        elif self.kind == "full":
-            covariances = (
-                moments.second / weights[:, None, None] - shifts[:, None] * shifts[..., None]
-            )
-        else:
-            covariances = moments.second / weights[:, None] - shifts**2
+        shifts = moments.first * alive[:, None] / weights[:, None]
+        covariances = self.form.centered(moments.second, shifts, weights)
         covariances += self.ridge * (np.eye(len(self.floor)) if old.matrices else 1)
-        if self.kind != "tied":
+        if not old.tied:
             covariances[~alive] = old.covariances[~alive]
         return Gaussians(weights / weights.sum(), old.means + shifts, self.nearest(covariances))
 
     def nearest(self, covariances: Array) -> Array:
         """The allowed covariances under which rows with these are likeliest."""
-        if self.kind == "spherical":
-            variances = np.maximum(covariances.mean(axis=1, keepdims=True), self.floor.mean())
-            return np.repeat(variances, len(self.floor), axis=1)
-        if self.kind == "diag":
-            return np.maximum(covariances, self.floor)
-        covariances = (covariances + covariances.transpose(0, 2, 1)) / 2
-        floors = np.maximum(
-            self.floor, np.diagonal(covariances, 0, 1, 2) / MAX_CONDITION * len(self.floor)
-        )
-        for covariance, floor in zip(covariances, floors, strict=True):
-            try:
-                np.linalg.cholesky(covariance - np.diag(floor))
-            except np.linalg.LinAlgError:
-                # In the floor's units the optimum raises each eigenvalue below 1 to 1.
-                roots = np.sqrt(floor)
-                values, vectors = np.linalg.eigh(covariance / np.outer(roots, roots))
-                lift = roots[:, None] * vectors * np.sqrt(np.maximum(1 - values, 0))
-                covariance += lift @ lift.T
-        return covariances
+        return self.form.above(covariances, self.floor)
 
 
 def free_parameters(kind: str, k: int, d: int) -> int:
-    matrix = d * (d + 1) // 2
-    return {"full": k * matrix, "tied": matrix, "diag": k * d, "spherical": k}[kind] + k * d + k - 1
+    return COVARIANCES[kind].parameters(k, d) + k * d + k - 1
 
 
 def _squared_scales(seen: Survey) -> Array:
@@ -145,7 +121,7 @@ class EM:
 
     def expect(self, memo: Memo, block: Block, weights: Array | None) -> Moments:
         labels = self.partition(block) if self.partition else None
-        return self.gaussians.moments(block, weights, labels, self.family.kind == "spherical")
+        return self.gaussians.moments(block, weights, labels, self.family.form.isotropic)
 
     def maximize(self, summary: Moments, runtime: Runtime, data: Data) -> Update:
         gaussians = self.family.update(self.gaussians, summary)
@@ -179,7 +155,7 @@ def views(family: Family, seen: Survey) -> list[Array | None]:
     """
     spreads = np.sqrt(seen.columns.variance)
     varying = spreads[spreads > 0]
-    if family.kind == "spherical" or not len(varying) or varying.max() < UNEVEN * varying.min():
+    if family.form.isotropic or not len(varying) or varying.max() < UNEVEN * varying.min():
         return [None]
     return [None, np.where(spreads > 0, spreads, 1.0)]
 

@@ -22,6 +22,7 @@ from distcluster.io.dataset import Dataset
 from distcluster.kmeans.fitting import sample_for
 from distcluster.kmeans.seeding import random_rows
 from distcluster.mixture.choosing import by_bic
+from distcluster.mixture.covariances import COVARIANCES, Diagonal
 from distcluster.mixture.em import (
     EM,
     LEAST_WEIGHT,
@@ -94,7 +95,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     _rules: ClassVar = {
         "n_components": rule.COUNT_OR_AUTO,
         "max_clusters": rule.integer(2),
-        "covariance_type": rule.one_of("full", "tied", "diag", "spherical"),
+        "covariance_type": rule.one_of(*COVARIANCES),
         "tol": rule.NOT_NEGATIVE,
         "reg_covar": rule.NOT_NEGATIVE | rule.one_of("auto"),
         "max_iter": rule.integer(0),
@@ -217,9 +218,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         self.weights_ = model.weights
         self.means_ = model.means - prepared.preparation.origin
         self.n_components_ = len(model.means)
-        self.covariances_, self.precisions_, self.precisions_cholesky_ = (
-            x[0] if kind == "tied" else x[:, 0] if kind == "spherical" else x
-            for x in (model.covariances, precisions, factors)
+        self.covariances_, self.precisions_, self.precisions_cholesky_ = map(
+            self._form.shown, (model.covariances, precisions, factors)
         )
         self.lower_bounds_ = [bound - volume for bound in found.history]
         self.history_ = History(self.lower_bounds_)
@@ -239,9 +239,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     def _require_same_form(self, k: int) -> None:
         kept, (count, d) = self._preparation, self.means_.shape
-        shapes = {"full": (count, d, d), "tied": (d, d), "diag": (count, d), "spherical": (count,)}
         if (
-            self.covariances_.shape != shapes[self.covariance_type]
+            self.covariances_.shape != self._shown_shape(count, d)
             or (self.n_components != "auto" and k != count)
             or self.standardize != (kept.scale is not None)
             or self.pca != (None if kept.components is None else d)
@@ -253,8 +252,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     def _check_rank(self, n: int) -> None:
         """Say if covariances rest on no more rows than columns, and so are singular."""
         k, d = self.means_.shape
-        rows = {"full": n * self.weights_ - 1, "tied": np.full(k, n - k)}.get(self.covariance_type)
-        if rows is None or not (thin := (rows < d - 0.5) & (n * self.weights_ > 0.5)).any():
+        sizes = n * self.weights_
+        if not (thin := (self._form.spare_rows(sizes, d) < 0.5) & (sizes > 0.5)).any():
             return
         message = (
             f"{thin.sum()} of the {k} components have too few rows for a {self.covariance_type} "
@@ -267,7 +266,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             self.notes_.append(message)
 
     def _model_bytes(self, k: int, d: int) -> int:
-        return 96 * self.n_init * d * {"full": k * d, "tied": d + k}.get(self.covariance_type, k)
+        return 96 * self.n_init * (math.prod(self._form.shape(k, d)) + k * d)
 
     def _starts(
         self, runtime: Runtime, prepared: Prepared, family: Family, k: int
@@ -298,7 +297,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return [replace(start, **given) for start in starts]
 
     def _given(self, d: int, family: Family) -> dict[str, Array]:
-        k, kind, given = self.n_components, self.covariance_type, {}
+        k, given = self.n_components, {}
         if self.weights_init is not None:
             weights = rule.finite_array("weights_init", self.weights_init, (k,))
             if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
@@ -309,9 +308,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
                 rule.finite_array("means_init", self.means_init, (k, d)) + self._preparation.origin
             )
         if self.precisions_init is not None:
-            shape = {"tied": (d, d), "spherical": (k,)}.get(kind, family.shape(k))
-            precisions = _general(
-                rule.finite_array("precisions_init", self.precisions_init, shape), kind, d
+            precisions = self._form.taken(
+                rule.finite_array("precisions_init", self.precisions_init, self._shown_shape(k, d)),
+                d,
             )
             matrices = precisions.ndim == 3
             if (np.linalg.eigvalsh(precisions) if matrices else precisions).min() <= 0:
@@ -322,8 +321,15 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return given
 
     @property
+    def _form(self) -> Diagonal:
+        return COVARIANCES[self.covariance_type]
+
+    def _shown_shape(self, k: int, d: int) -> tuple[int, ...]:
+        return self._form.shown(np.broadcast_to(0, self._form.shape(k, d))).shape
+
+    @property
     def _gaussians(self) -> Gaussians:
-        covariances = _general(self.covariances_, self.covariance_type, self.means_.shape[1])
+        covariances = self._form.taken(self.covariances_, self.means_.shape[1])
         return Gaussians(self.weights_, self.means_ + self._preparation.origin, covariances)
 
     def _n_parameters(self) -> int:
@@ -345,10 +351,3 @@ def likeliest(model: Gaussians, block: Block) -> Array:
 
 def _log_density(model: Gaussians, log_volume: float, block: Block) -> Array:
     return model.posterior(None, block) - log_volume
-
-
-def _general(values: Array, kind: str, d: int) -> Array:
-    """From scikit-learn's shapes to those of `Gaussians`."""
-    if kind == "spherical":
-        return np.repeat(values[:, None], d, axis=1)
-    return values[None] if kind == "tied" else values

@@ -26,12 +26,13 @@ from distcluster.storage.stage import Stage
 
 ROWS_PER_COLUMN = 16  # For each covariance matrix. With fewer, the search would fit noise.
 SAMPLES_PER_ROUND = 4  # A round costs about as much as it saves on so many samples' worth of rows.
-ROUNDS = 3
+ROUNDS = 3  # Each doubles the components for a while, and gains less than the last.
+# Its iterations together cost less than one on all rows.
 ROWS_PER_SAMPLED, LARGE_VALUES = 32, 2**24
-ITERATIONS, ITERATIONS_WHEN_SPLIT = 20, 6
+ITERATIONS, ITERATIONS_WHEN_SPLIT = 20, 6  # Halves only have to show where they belong.
 AT_ONCE = 4  # If EM settles within so many iterations, the clusters are as k-means saw them.
-TOL = 2e-3
-LEAST_ROUND_GAIN = 5e-3
+TOL = 2e-3  # Twice the default, since all rows have the last word.
+LEAST_ROUND_GAIN = 5e-3  # In nats a row. Less is within the tolerance of the two runs.
 SHIFT = 0.8  # The mean of half a Gaussian, in standard deviations.
 
 
@@ -46,7 +47,7 @@ def starts_for(
 ) -> list[Gaussians]:
     """A mixture for each restart and, if the columns may be in different units, for each view."""
     n, total = data.rows.shape[0], seen.columns.weight
-    matrices = {"full": k, "tied": 1}.get(family.kind, 0)
+    matrices = family.form.matrices(k)
     size = max(sample_size(data.rows, k), ROWS_PER_COLUMN * matrices * data.rows.width)
     rounds = min(ROUNDS, n // (SAMPLES_PER_ROUND * size))
     large = max(size, min(n // ROWS_PER_SAMPLED, LARGE_VALUES // data.rows.width))
@@ -105,7 +106,9 @@ def _improved(
 
     best = settle(start, ITERATIONS)
     # The other kinds have no axis of their own to split along, and are nearer to k-means.
-    for _ in range(rounds if family.kind == "full" and len(best.history) > AT_ONCE else 0):
+    for _ in range(
+        rounds if start.matrices and not start.tied and len(best.history) > AT_ONCE else 0
+    ):
         wide = settle(_split(best.model.gaussians, family), ITERATIONS_WHEN_SPLIT).model.gaussians
         trial = settle(_merge(runtime, sample, wide, len(start.means)), ITERATIONS)
         if trial.history[-1] < best.history[-1] + LEAST_ROUND_GAIN:

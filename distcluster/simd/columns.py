@@ -11,7 +11,7 @@ from distcluster.arrays import Array, Block, Sparse
 from distcluster.simd.frame import padded
 from distcluster.simd.jit import compiled, frozen
 
-_TILE = 128
+_TILE = 128  # Rows, which stay in the cache while their columns are summed.
 
 
 class Columns(NamedTuple):

@@ -18,11 +18,11 @@ from distcluster.mixture.em import EM, Family, from_centers, mixture
 from distcluster.spectral.embedder import Embedded
 from distcluster.storage.stage import Stage
 
-MAX_ITER = 100
-AGREEING, FEWEST_RESTARTS = 5, 3
+MAX_ITER = 100  # A bound only: the gain ends most runs sooner.
+AGREEING, FEWEST_RESTARTS = 5, 3  # An optimum that so many reach is unlikely to be beaten.
 LEAST_SAMPLE = 8192  # Restarts only choose the optimum, which all rows then refine.
 RESTART_WORK = 10**8  # With many clusters, each search already averages over many choices.
-LEAST_GAIN = 1e-5
+LEAST_GAIN = 1e-5  # Tighter than for k-means, since passes over an embedding are cheap.
 GMM_RIDGE = 0.01  # Of the mean variance within clusters. An embedding's are nearly flat.
 
 

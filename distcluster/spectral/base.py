@@ -11,40 +11,36 @@ from sklearn.exceptions import ConvergenceWarning
 from distcluster.base import parameters as rule
 from distcluster.base.em import History
 from distcluster.base.estimator import Estimator, Output, warn
-from distcluster.base.inputs import Prepared, require_enough
+from distcluster.base.inputs import require_enough
 from distcluster.base.preparation import widened
 from distcluster.base.survey import digest
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask, dask_blocks
 from distcluster.io.dataset import Dataset
-from distcluster.spectral.affinity.dense import function, gaussian, given_matrix
+from distcluster.spectral.affinity.dense import given_matrix
 from distcluster.spectral.affinity.given import given_graph
-from distcluster.spectral.affinity.landmarks import landmarks
-from distcluster.spectral.affinity.neighbors import neighbors
+from distcluster.spectral.affinity.kinds import AFFINITIES
 from distcluster.spectral.affinity.similarity import (
-    SAMPLED_ROWS,
     require_similarities,
     sampled_square,
 )
 from distcluster.spectral.embedder import Embedded, Embedder
 from distcluster.spectral.embedding import levels
-from distcluster.spectral.extension import ByFunction, ByNeighbors, frame_of, framed
+from distcluster.spectral.extension import ByFunction, ByNeighbors
 from distcluster.spectral.matrices import graph
 from distcluster.spectral.matrices.dense import DenseOperator
-from distcluster.spectral.matrices.tiles import Tiles, affinities
+from distcluster.spectral.matrices.tiles import Tiles
 from distcluster.spectral.solvers.eigenpairs import Solver, eigengap
 from distcluster.spectral.solvers.krylov import Goal
 from distcluster.storage.rows import Rows
 
-MOST_GRAPH_ROWS = 300_000
-MOST_GRAPH_VALUES = 200_000_000
-LANDMARKS = 2048
-LANDMARKS_PER_CLUSTER = 20
-TOLERANCE = 0.01
-TIED = 1.002
+MOST_GRAPH_ROWS = 300_000  # Beyond this, the neighbour search outgrows the rest of a fit.
+MOST_GRAPH_VALUES = 200_000_000  # 800 MB of training rows, which the model would keep.
+TOLERANCE = 0.01  # An angle this small moves only rows that lie on a border.
+TIED = 1.002  # Twice what the solver takes for a tie.
 
 RULES = {
-    "affinity": rule.one_of("auto", "rbf", "nearest_neighbors", "landmarks", "precomputed")
+    "affinity": rule.one_of("auto", *(x for x in AFFINITIES if x != "function"), "precomputed")
     | rule.FUNCTION,
     "metric": rule.METRIC,
     "gamma": rule.NONE | rule.POSITIVE,
@@ -107,7 +103,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         else:
             prepared = self._prepare(runtime, dataset)
             require_enough(prepared.data.rows.shape[0], name, max(k, least, 2))
-            embedded, restore = self._embed_features(embedder, prepared), prepared.restore
+            embed, restore = AFFINITIES[self.affinity_].embed, prepared.restore
+            embedded = embed(embedder, prepared.data.rows, prepared.seen, self)
         self._describe(embedded, embedded.choice.chosen if embedded.choice else k, least)
         return embedded, restore
 
@@ -130,8 +127,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         if self.standardize or self.pca or self.metric != "euclidean":
             raise ValueError("standardize, pca and metric apply to features, not to an affinity.")
         if edges := dataset.edges:
-            pairs = edges.pairs
-            weights = edges.weights and edges.weights
+            pairs, weights = edges.pairs, edges.weights
             runtime.depend_on(edges.n_nodes, digest(runtime, pairs, *filter(None, [weights])))
             return given_graph(
                 embedder, partial(graph.from_edges, runtime, edges.n_nodes, pairs, weights)
@@ -146,22 +142,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         runtime.depend_on(digest(runtime, matrix))
         if matrix.sparse:
             return given_graph(embedder, partial(graph.from_matrix, runtime, widened(matrix)))
-        return given_matrix(embedder, matrix, self.store_affinity)
-
-    def _embed_features(self, embedder: Embedder, prepared: Prepared) -> Embedded:
-        rows, seen = prepared.data.rows, prepared.seen
-        if callable(self.affinity):
-            some = seen.sample[:: -(-seen.sample.shape[0] // SAMPLED_ROWS)]
-            require_similarities(affinities(self.affinity, some, some))
-            return function(embedder, rows, self.affinity, self.store_affinity)
-        frame = frame_of(seen.sample, float(seen.columns.variance.sum()))
-        points = rows.map(partial(framed, frame, rows.sparse), dtype=np.float32)
-        if self.affinity_ == "rbf":
-            return gaussian(embedder, points, frame, self.gamma, self.store_affinity)
-        if self.affinity_ == "nearest_neighbors":
-            return neighbors(embedder, points, frame, self.n_neighbors)
-        count = self.n_landmarks or max(LANDMARKS, LANDMARKS_PER_CLUSTER * embedder.solver.goal.k)
-        return landmarks(embedder, points, frame, count)
+        return given_matrix(embedder, matrix, self)
 
     def _describe(self, embedded: Embedded, k: int, asked: int) -> None:
         spectrum, values = embedded.spectrum, embedded.spectrum.values

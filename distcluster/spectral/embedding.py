@@ -12,9 +12,9 @@ from distcluster.spectral.solvers.krylov import Spectrum
 from distcluster.storage.rows import Rows
 
 LEAST_SHARE = 0.05  # Of the mean cluster's rows.
-OUTLIER_ROWS = 20
-CLEAR_GAP = 3.0
-BASIS_VALUES = 2**25
+OUTLIER_ROWS = 20  # The default number of neighbours: no larger group can hide in them.
+CLEAR_GAP = 3.0  # A ratio of levels that data with no clusters seldom shows.
+BASIS_VALUES = 2**25  # 128 MB for each block of the solver's basis.
 
 
 def vectors_wanted(n: int, k: int, cost: int = 1) -> int:

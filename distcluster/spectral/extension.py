@@ -14,8 +14,8 @@ from distcluster.spectral.matrices.tiles import affinities
 from distcluster.spectral.search.index import Index
 from distcluster.storage.rows import MemoryRows, Rows
 
-ATTACHED = 5
-SHARPNESS = 3.0
+ATTACHED = 5  # As in Huang et al. (2020).
+SHARPNESS = 3.0  # The last of them counts a twentieth of the first.
 
 
 def frame_of(spaced: Block, variance: float) -> Frame:

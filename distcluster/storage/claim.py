@@ -18,7 +18,7 @@ from distcluster.storage.outage import seconds
 from distcluster.storage.ownership import in_the_way
 from distcluster.storage.store import Store
 
-RENEWALS_PER_LEASE = 10
+RENEWALS_PER_LEASE = 10  # So that a few slow requests do not lose the lease.
 RUN_NAME = re.compile(r"distcluster-(?P<machine>[0-9a-f]{16})-(?P<pid>\d+)-[0-9a-f]{12}")
 
 

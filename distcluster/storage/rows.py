@@ -14,10 +14,10 @@ from numpy.typing import DTypeLike
 
 from distcluster.arrays import Array, Block
 
-BLOCK_VALUES = 2**21
-MAX_BLOCK_ROWS = 2**17
-MIN_BLOCK_ROWS = 2**12
-BLOCKS_TO_SHARE = 16
+BLOCK_VALUES = 2**21  # 8 to 16 MB: one efficient request to an object store.
+MAX_BLOCK_ROWS = 2**17  # Kernels keep several numbers for each row, however narrow.
+MIN_BLOCK_ROWS = 2**12  # Fewer rows take less time than starting a task.
+BLOCKS_TO_SHARE = 16  # Work for every core of a laptop, even on a middling input.
 
 
 class Span(NamedTuple):
@@ -77,6 +77,8 @@ class Rows(ABC):
     grid: Grid
     sparse: bool = False
     in_memory: bool = False
+    costly: bool = False
+    """Whether reading them takes longer than reading a copy in the store would."""
     held_bytes: int = 0
     """What this object itself holds in memory, and would take along if it were pickled."""
 
@@ -190,7 +192,7 @@ class MappedRows(Rows):
         self.function, self.sources = function, sources
         self.shape, self.dtype, self.sparse = shape, dtype, sparse
         self.in_memory = all(source.in_memory for source in sources)
-        self.grid = grid
+        self.grid, self.costly = grid, sources[0].costly
         if not sparse and self.grid.step * self.width > 4 * BLOCK_VALUES:
             self.grid = Grid.of(shape[0], self.width)
 

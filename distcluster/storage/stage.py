@@ -13,7 +13,7 @@ from distcluster.storage.rows import Rows, Span, WritableRows
 from distcluster.storage.store import Store
 from distcluster.storage.zarr_rows import DamagedStoreError, StoredRows
 
-MIN_CHECKPOINT_SECONDS = 0.25
+MIN_CHECKPOINT_SECONDS = 0.25  # Less work is sooner done again than stored.
 WORK_PER_CHECKPOINT = 30  # Work this many times as long as the last checkpoint took.
 STAGE_NAME = re.compile(r"seed|[\w-]+-[0-9a-f]{32}")
 

@@ -14,9 +14,8 @@ from sites import SCHEDULER
 from sklearn.exceptions import ConvergenceWarning
 
 import distcluster
-from distcluster.engine import runtime
+from distcluster.engine import passes, runtime
 from distcluster.engine.progress import Progress
-from distcluster.spectral.matrices import graph
 
 
 class Job(NamedTuple):
@@ -142,8 +141,8 @@ def _fit(pipe, env, source, name, options):
     os.environ.update(env)
     dask.config.update(dask.config.config, dask.config.collect_env())
     runtime.progress_for = lambda _: _Reporter(pipe)
-    if name == "large graph":
-        graph.FEW_ENTRIES = 0  # Its products then run on the workers.
+    if name in ("large graph", "dense", "power"):
+        passes.LONG_PASS = 1e7  # Its products are then shared out among the workers.
     try:
         Client(SCHEDULER)
         outcome = _labels(name, source, **options)

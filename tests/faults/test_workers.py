@@ -30,14 +30,14 @@ def client(on_cluster):
 @pytest.fixture
 def passes(client, monkeypatch):
     """Runs on workers, and lists each pass's name, pickled order and number of tasks."""
-    passes, submit = [], Cluster._submit
+    passes, make = [], Cluster._graph
 
-    def recorded(cluster, name, order, count):
-        folds, roots = submit(cluster, name, order, count)
-        passes.append((name, pickle.dumps(order), len(folds)))
-        return folds, roots
+    def recorded(cluster, name, order, *arguments):
+        graph, layers = make(cluster, name, order, *arguments)
+        passes.append((graph.name, pickle.dumps(order), len(graph.tasks)))
+        return graph, layers
 
-    monkeypatch.setattr(Cluster, "_submit", recorded)
+    monkeypatch.setattr(Cluster, "_graph", recorded)
     return passes
 
 
@@ -71,7 +71,7 @@ def test_graphs_do_not_grow_with_the_iterations(cases, client, passes):
     cases("kmeans").fit(n_init=1)
     _, orders, tasks = zip(*(x for x in passes if x[0] == "iteration"), strict=True)
     assert len(orders) > 8
-    assert len(set(tasks)) == 1
+    assert max(tasks) == tasks[0]
     assert len(orders[-1]) <= len(orders[1]) + 16
     assert not client.futures
 

@@ -17,7 +17,7 @@ from distcluster.simd.frame import Frame, padded, squared_lengths
 from distcluster.simd.jit import frozen
 
 WIDE_COLUMNS, WIDE_VALUES = 48, 2048  # From here on, the products outweigh the work on each row.
-MANY, ONE_FAST_IN = 2048, 10
+MANY, ONE_FAST_IN = 2048, 10  # With so many centres, a group always has some that move far.
 
 _UNWEIGHTED = frozen(np.empty(0))
 _NO_SUMS = np.empty((0, 2))

@@ -11,8 +11,8 @@ from distcluster.simd.exact import HUGE, SLACK, TINY, WIDE, nearer, to_frame
 from distcluster.simd.frame import Frame, padded
 from distcluster.simd.jit import compiled, inlined
 
-AT_ONCE = 4
-TILE = 256
+AT_ONCE = 4  # Centres, whose sums hide the latency of a multiply-add.
+TILE = 256  # Rows, which stay in the first-level cache when packed.
 
 
 class Scratch(NamedTuple):

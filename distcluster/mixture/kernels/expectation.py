@@ -15,7 +15,7 @@ from distcluster.simd.frame import dense
 from distcluster.simd.jit import by_type, compiled, frozen
 from distcluster.simd.panels import pack
 
-TILE_VALUES = 2**18
+TILE_VALUES = 2**18  # A tile's rows and shares stay in the second-level cache.
 TILE_ROWS = 768  # More spill out of the cache, and fewer fetch wide components too often.
 Form = diagonal.Form | spherical.Form | tied.Form | full.Form
 

@@ -1,18 +1,19 @@
 """The affinities that are whole n × n matrices: Gaussian, a user's function, or given."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from distcluster.arrays import Array, Block
+from distcluster.arrays import Array
 from distcluster.base.em import Data
+from distcluster.base.survey import Survey
 from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import take
 from distcluster.simd.frame import Frame
+from distcluster.spectral.affinity.similarity import SAMPLED_ROWS, require_similarities
 from distcluster.spectral.embedder import Embedded, Embedder
 from distcluster.spectral.extension import ByFunction, ByNeighbors
 from distcluster.spectral.matrices.dense import DenseAffinity, build_affinity
@@ -22,6 +23,7 @@ from distcluster.spectral.matrices.tiles import (
     GivenTiles,
     StoredTiles,
     Tiles,
+    affinities,
     packed_grid,
     pair_at,
     tile_grid,
@@ -35,7 +37,7 @@ from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import Grid, Rows, Span, constant
 from distcluster.storage.stage import Stage
 
-SCALE_NEIGHBOR = 7
+SCALE_NEIGHBOR = 7  # Zelnik-Manor and Perona's choice.
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,14 @@ class ScaledPoints:
     """(n,) one over each row's local scale."""
 
 
-def gaussian(
-    embedder: Embedder, points: Rows, frame: Frame, gamma: float | None, store: bool
-) -> Embedded:
-    runtime, grid = embedder.runtime, _tiles_that_fit(embedder.runtime, points.shape[0], store)
+def disk_bytes(n: int, options: Any) -> int:
+    packed = packed_grid(tile_grid(n))
+    return 4 * packed.n * packed.step * options.store_affinity
+
+
+def gaussian(embedder: Embedder, points: Rows, frame: Frame, options: Any) -> Embedded:
+    gamma, store = options.gamma, options.store_affinity
+    runtime, grid = embedder.runtime, _tiles_that_fit(embedder.runtime, points.shape[0], options)
     build = partial(scaled_points, runtime, points, gamma is None)
     found = runtime.stage("scales", gamma is None, ScaledPoints, build)
     factor = 1 if gamma is None else np.sqrt(gamma) / frame.scale
@@ -64,10 +70,11 @@ def gaussian(
     return replace(embedded, rows=rows, sample=Data(rows), extension=extension)
 
 
-def function(
-    embedder: Embedder, rows: Rows, affinity: Callable[[Block, Block], Any], store: bool
-) -> Embedded:
-    runtime, grid = embedder.runtime, _tiles_that_fit(embedder.runtime, rows.shape[0], store)
+def function(embedder: Embedder, rows: Rows, seen: Survey, options: Any) -> Embedded:
+    affinity, store = options.affinity, options.store_affinity
+    some = seen.sample[:: -(-seen.sample.shape[0] // SAMPLED_ROWS)]
+    require_similarities(affinities(affinity, some, some))
+    runtime, grid = embedder.runtime, _tiles_that_fit(embedder.runtime, rows.shape[0], options)
     source = FunctionTiles(grid, runtime.materialize(rows, grid=grid), affinity)
     # A function may depend on anything, so only its values can show that it is still the same.
     with runtime.step("affinity"):
@@ -87,21 +94,21 @@ def _tile_digest(tiles: Tiles, place: Span) -> str:
     return fingerprint(tiles.tile(*map(tiles.grid.span, pair_at(place.number))))
 
 
-def given_matrix(embedder: Embedder, matrix: Rows, store: bool) -> Embedded:
-    grid = _tiles_that_fit(embedder.runtime, matrix.shape[0], store)
+def given_matrix(embedder: Embedder, matrix: Rows, options: Any) -> Embedded:
+    store = options.store_affinity
+    grid = _tiles_that_fit(embedder.runtime, matrix.shape[0], options)
     return _dense(embedder, GivenTiles(grid, matrix.part), None, store)
 
 
-def _tiles_that_fit(runtime: Runtime, n: int, store: bool) -> Grid:
-    packed = packed_grid(grid := tile_grid(n))
+def _tiles_that_fit(runtime: Runtime, n: int, options: Any) -> Grid:
     runtime.require_disk(
         runtime.work_dir or runtime.folder(),
-        4 * packed.n * packed.step * store,
+        disk_bytes(n, options),
         f"The {n:,} × {n:,} affinity, with its symmetry used,",
         "Use affinity='nearest_neighbors' or 'landmarks', set store_affinity=False to "
         "recompute it at each pass, or put work_dir on a larger disk.",
     )
-    return grid
+    return tile_grid(n)
 
 
 def _dense(embedder: Embedder, source: Tiles, facts: Any, store: bool) -> Embedded:

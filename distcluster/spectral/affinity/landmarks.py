@@ -31,10 +31,12 @@ from distcluster.spectral.search.index import (
 from distcluster.storage.rows import Grid, MemoryRows, Rows, stack
 from distcluster.storage.stage import Stage
 
-SAMPLE_PER_LANDMARK = 30
+LANDMARKS = 2048  # Their own problem still takes a fraction of a second.
+LANDMARKS_PER_CLUSTER = 20  # Enough for a cluster to have a shape.
+SAMPLE_PER_LANDMARK = 30  # Landmarks need only be spread as the rows are.
 FAR = 2.5  # Times the distance to its landmarks that 98% of the rows are within.
-FAR_LANDMARKS = 256
-LANDMARK_CELL_ROWS = 48
+FAR_LANDMARKS = 256  # An eighth more, which hardly slows the search.
+LANDMARK_CELL_ROWS = 48  # Small cells, since a row wants only a few landmarks.
 
 
 @dataclass(frozen=True)
@@ -60,9 +62,14 @@ class Marks:
     weights: Rows
 
 
-def landmarks(embedder: Embedder, points: Rows, frame: Frame, count: int) -> Embedded:
+def disk_bytes(n: int, options: Any = None) -> int:
+    return (8 * ATTACHED + 4) * n
+
+
+def landmarks(embedder: Embedder, points: Rows, frame: Frame, options: Any) -> Embedded:
     """With Z D^-½ as the factor, `A` has the eigenvalues of D^-½ ZᵀZ D^-½."""
-    runtime = embedder.runtime
+    runtime, k = embedder.runtime, embedder.solver.goal.k
+    count = options.n_landmarks or max(LANDMARKS, LANDMARKS_PER_CLUSTER * k)
     build = partial(_build, runtime, points, count)
     found = runtime.stage("affinity", ("landmarks", count), Landmarks, build)
     index, graph = Index(**found.index).in_memory(), Graph.of(runtime, MemoryRows(found.gram))
@@ -94,7 +101,9 @@ def _build(runtime: Runtime, points: Rows, count: int, _: Stage) -> Landmarks:
     index = Index(**marks.index).in_memory()
     grid = Grid(n, min(points.grid.step, 2**16))
     factor = runtime.stored(grid, index.points.shape[:1], np.float32, "factor", sparse=True)
-    runtime.require_disk(factor.store, 44 * n, f"A landmark factor of {n:,} rows", "Set work_dir.")
+    runtime.require_disk(
+        factor.store, disk_bytes(n), f"A landmark factor of {n:,} rows", "Set work_dir."
+    )
     runtime.run("factor", partial(_factor, index, marks.typical), points, into=[factor])
     factor.publish()
     gram, masses = runtime.run("landmark graph", _gram, factor, merge=_add_both)

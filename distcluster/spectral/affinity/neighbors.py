@@ -31,8 +31,9 @@ from distcluster.spectral.search.index import (
 from distcluster.storage.rows import Grid, Rows, Span
 from distcluster.storage.stage import Stage
 
-SHARPNESS = 6.0
+SHARPNESS = 6.0  # A neighbour at the mean distance counts 1/400 of one that touches.
 LEAST_WEIGHT = 1e-4  # Keeps an outlier tied to its neighbours, so that it takes their label.
+BYTES_PER_NEIGHBOR = 13  # With the edges that point back.
 MEDIAN_ROWS = 2**15  # Their median is within half a percentile of that of all.
 
 
@@ -46,7 +47,12 @@ class NeighborGraph:
     """The same on the input's rows. Of equal rows, the first has the edges."""
 
 
-def neighbors(embedder: Embedder, points: Rows, frame: Frame, count: int) -> Embedded:
+def disk_bytes(n: int, options: Any) -> int:
+    return BYTES_PER_NEIGHBOR * options.n_neighbors * n
+
+
+def neighbors(embedder: Embedder, points: Rows, frame: Frame, options: Any) -> Embedded:
+    count = options.n_neighbors
     build = partial(neighbor_graph, embedder.runtime, points, count)
     found = embedder.runtime.stage("affinity", ("neighbors", count), NeighborGraph, build)
     index, nodes, graph = Index(**found.index), Nodes(**found.nodes), Graph(**found.graph)

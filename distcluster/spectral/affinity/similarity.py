@@ -10,7 +10,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.simd.frame import dense
 from distcluster.storage.rows import Rows, Span
 
-SAMPLED_ROWS = 256
+SAMPLED_ROWS = 256  # Their eigenvalues take a few milliseconds.
 
 
 def sampled_square(runtime: Runtime, matrix: Rows) -> Array:

@@ -12,8 +12,8 @@ from distcluster.simd.jit import frozen
 from distcluster.spectral.kernels import pairs, screening
 
 PANEL_VALUES = 2**16  # The points that are packed at once stay in the second-level cache.
-SCREENING_COLUMNS = 48
-NEGLIGIBLE = 1e-30
+SCREENING_COLUMNS = 48  # From here on, int16 products save more than rounding the rows costs.
+NEGLIGIBLE = 1e-30  # Products with less would be subnormal, which is very slow.
 
 
 class Nearest:

@@ -7,7 +7,7 @@ from distcluster.arrays import Array
 from distcluster.simd.jit import compiled, inlined
 
 AHEAD = 1  # Rows between asking for parts of the tall matrix and using them.
-CACHE_BYTES = 2**25
+CACHE_BYTES = 2**25  # A smaller tall matrix stays in the last-level cache.
 STRONG = 0.5  # Of a node's heaviest edge.
 FREE, ALONE = -1, -2  # In the place of a node's founder: yet to decide, and with no neighbours.
 

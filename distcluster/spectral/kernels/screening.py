@@ -13,7 +13,7 @@ from distcluster.simd.jit import compiled, inlined
 from distcluster.simd.panels import pack
 from distcluster.spectral.kernels.pairs import Lists, insert
 
-PANEL_VALUES = 2**17
+PANEL_VALUES = 2**17  # The points that are packed at once stay in the second-level cache.
 
 
 class Scratch(NamedTuple):

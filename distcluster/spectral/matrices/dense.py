@@ -18,7 +18,7 @@ from distcluster.spectral.matrices.tiles import (
 )
 from distcluster.storage.rows import Grid, Rows, Span, constant
 
-MAX_PANEL_TILES = 8
+MAX_PANEL_TILES = 8  # A task then reads at most 1 GB.
 
 
 def panel_grid(tiles: Grid) -> Grid:

@@ -28,7 +28,7 @@ from distcluster.spectral.matrices.tiles import bad_weight
 from distcluster.storage.rows import Rows, Span
 
 FILTER_GAIN = 6.0  # The logarithm of how much a filter lifts the top eigenvector.
-FILTER_PRODUCTS = 4, 60
+FILTER_PRODUCTS = 4, 60  # Enough to pay for a step's algebra, and few enough to stop in time.
 GATHER_WORK = 8  # A multiply-add on a row from elsewhere in memory costs as much as so many.
 
 

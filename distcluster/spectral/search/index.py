@@ -24,12 +24,12 @@ from distcluster.spectral.kernels.affinity import Nearest, row_hashes
 from distcluster.spectral.search.distinct import Nodes, by_cell
 from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
 
-CELL_ROWS = 192
-RECALL = 0.975
-CALIBRATION_ROWS = 256
+CELL_ROWS = 192  # Smaller cells prune better, but each visit has a fixed cost.
+RECALL = 0.975  # Above 0.95 by the error of its estimate.
+CALIBRATION_ROWS = 256  # They are searched exactly, which must cost little beside all.
 CHEAP = 4e9  # Differences that take about a tenth of a second.
 SPREADING_STEPS = 5  # Cells only have to be about round, and about equal.
-QUERY_VALUES = 2**22
+QUERY_VALUES = 2**22  # 16 MB of queries for a task.
 
 
 class Homes(NamedTuple):

@@ -21,7 +21,7 @@ from distcluster.storage.rows import Rows, Span
 from distcluster.storage.stage import Stage
 
 TIE = 1e-3  # Eigenvalues this close, for their distance from 0 and 1, are taken as one.
-ROUGH = 0.1
+ROUGH = 0.1  # Of their level. Vectors after the k-th have little weight in the embedding.
 
 
 @dataclass(frozen=True)

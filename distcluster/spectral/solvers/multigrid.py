@@ -22,11 +22,11 @@ from distcluster.spectral.solvers.aggregation import coarsen
 from distcluster.spectral.solvers.tall import inner, orthonormalize
 from distcluster.storage.rows import MemoryRows, Rows
 
-COARSEST = 400
-DAMPING = 0.85
+COARSEST = 400  # Nodes, for which `eigh` takes about as long as one more level.
+DAMPING = 0.85  # Under 1, or Jacobi's steps would not damp the roughest vectors.
 # A vector that is constant on each group has too much energy, and so is corrected too little.
 OVERCORRECTION = 1.2
-SMOOTHINGS = 2
+SMOOTHINGS = 2  # Steps of inverse iteration, each of which uses up some of float32's digits.
 _NO_STEPS = np.empty((0, 1), np.float32)
 
 

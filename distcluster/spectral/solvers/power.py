@@ -10,7 +10,7 @@ from distcluster.spectral.solvers import tall
 from distcluster.spectral.solvers.krylov import Spectrum
 from distcluster.storage.stage import Stage
 
-MAX_POWER = 10_000
+MAX_POWER = 10_000  # More passes than anyone would wait for.
 
 
 def power_bound(n: int, k: int, gamma: float, epsilon: float, delta: float) -> float:

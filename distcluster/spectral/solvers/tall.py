@@ -13,7 +13,7 @@ from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.storage.rows import Grid, Rows, Span
 
-MIXED_ROWS = 512
+MIXED_ROWS = 512  # Joined, they stay in the second-level cache.
 
 
 def gaussian(runtime: Runtime, grid: Grid, width: int, dtype: Any, seed: int) -> Rows:
