@@ -176,7 +176,7 @@ def record(case: Case, path: Path, client: Client, scheduler: psutil.Process) ->
     with (
         mock.patch.object(passes.Passes, "_execute", executing),
         mock.patch.object(Cluster, "run", running),
-        mock.patch("distcluster.engine.runtime.progress_for", lambda _: Stages()),
+        mock.patch("distcluster.engine.runtime.progress_for", return_value=Stages()),
     ):
         before, first = cpu_seconds(scheduler), time.time()
         case.run(path)

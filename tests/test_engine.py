@@ -1,5 +1,6 @@
 import operator
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -121,12 +122,16 @@ def test_cached_rows_leave_room_for_hints():
 @pytest.mark.parametrize(("limit", "threads"), [(None, 2), ("1.3GB", 1)])
 def test_large_tasks_leave_a_thread_idle_only_under_a_given_limit(monkeypatch, limit, threads):
     monkeypatch.setattr("distcluster.engine.passes.machine_memory", lambda: 16 * 10**9)
-    together = threading.Barrier(threads, timeout=30)
+    together, running = threading.Barrier(threads, timeout=30), []
 
-    def kernel(_):
+    def kernel(span):
+        running.append(span)
         together.wait()
-        return {threading.get_ident()}
+        time.sleep(0.05)  # Time for a task that should not start to do so.
+        seen = len(running)
+        together.wait()
+        running.remove(span)
+        return seen
 
     with dask.config.set(num_workers=2), Runtime(memory_limit=limit) as runtime:
-        used = runtime.run("test", kernel, Grid(2, 1), merge=operator.or_, task_bytes=400e6)
-    assert len(used) == threads
+        assert runtime.run("test", kernel, Grid(2, 1), merge=max, task_bytes=400e6) == threads
