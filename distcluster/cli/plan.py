@@ -21,16 +21,17 @@ from distcluster.storage.store import Store
 
 READ_IN_PLACE = ("zarr", "npy", "hdf5", "array")
 BYTES_PER_NEIGHBOR = 13  # With the edges that point back.
-BYTES_PER_LISTED_EDGE = 16
-LANDMARK_BYTES_PER_ROW = 44
-SOLVER_BLOCKS = 6
+BYTES_PER_LISTED_EDGE = 16  # A 32-bit column and weight, in each direction.
+LANDMARK_BYTES_PER_ROW = 44  # The numbers and weights of its nearest landmarks, and an offset.
+SOLVER_BLOCKS = 6  # The tall float64 matrices that a solver and its checkpoints hold at once.
 
 
 def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any]:
     """Open the input, and return plain values. Nothing is written to the model's `work_dir`."""
     with Runtime(None, model.memory_limit) as runtime:
         dataset = open_dataset(X, runtime)
-        rows, n, k = dataset.rows, dataset.n_samples, _asked(model)
+        rows, n, k = dataset.rows, dataset.n_samples, getattr(model, "n_clusters", None)
+        k = k or model.n_components
         k = min(model.max_clusters, n) if k == "auto" else k
         affinity = model._choose_affinity(dataset) if hasattr(model, "affinity") else None
         if not affinity:
@@ -82,10 +83,6 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
         "notes": dataset.notes,
         "warnings": warnings,
     }
-
-
-def _asked(model: Estimator) -> Any:
-    return getattr(model, "n_clusters", None) or model.n_components
 
 
 def _is_dense(dataset: Dataset, affinity: str | None) -> bool:

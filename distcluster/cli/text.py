@@ -10,13 +10,14 @@ from distcluster.engine.progress import printable
 from distcluster.report import phrases
 from distcluster.report.summary import Summary
 
-SIZES_LISTED = 20
-INDENT = 12
+SIZES_LISTED = 20  # About two lines.
+INDENT = 12  # Room for the longest title.
+WIDTHS = 60, 120  # Lines that are shorter or longer than these are hard to read.
 Items = Iterator[tuple[str, str | None]]
 
 
 def as_text(summary: Summary) -> str:
-    width = max(60, min(shutil.get_terminal_size((100, 24)).columns, 120))
+    width = max(WIDTHS[0], min(shutil.get_terminal_size((100, 24)).columns, WIDTHS[1]))
     body = _plan(summary) if summary["status"] == "planned" else _outcome(summary)
     lines = [*phrases.reading(summary["input"]), *body, *(("Note", x) for x in summary["notes"])]
     wrapped = [

@@ -15,8 +15,13 @@ PALETTE = (
     "#3b6fd4", "#ee8a2b", "#2fa37c", "#d9485f", "#8d5fd3", "#2bb3cf",
     "#a3683f", "#e377b8", "#8fa824", "#5f6b7c", "#d6b117", "#1f4e79",
 )  # fmt: skip
-GOLDEN_TURN = 0.381966
-LABEL_BOX = 20, 13
+GOLDEN_TURN = (
+    0.381966  # The golden angle, in turns: no multiple of it is a whole turn.
+)
+LABEL_BOX = 20, 13  # The width and height of a cluster's number.
+MOST_TICKS = 6  # More would run into each other.
+MOST_STEPS = 300  # One for each unit of the chart's width.
+DARKEST_SHIFT = 2.5  # Standard deviations. Hardly any cluster's mean lies farther out.
 
 
 def color(label: int) -> str:
@@ -58,8 +63,8 @@ class Axis:
     @property
     def ticks(self) -> list[tuple[float, str]]:
         """About five round values, as their coordinates and their text."""
-        power = 10.0 ** math.floor(math.log10(self._range / 6))
-        step = next(x * power for x in (1, 2, 5, 10) if self._range / (x * power) <= 6)
+        power = 10.0 ** math.floor(math.log10(self._range / MOST_TICKS))
+        step = next(x * power for x in (1, 2, 5, 10) if self._range / (x * power) <= MOST_TICKS)
         step = max(step, 1.0) if self.whole or (self.log and self._range > 1.5) else step
         values = step * np.arange(math.ceil(self.low / step), math.floor(self.high / step) + 1)
         if self.log:
@@ -129,9 +134,10 @@ def _names(members: dict[int, Array], named: list[int]) -> list[tuple[int, float
 
 
 def size_steps(sizes: Sequence[int]) -> tuple[Axis, str]:
-    """The outline of a column for each cluster, largest first, in at most 300 steps."""
+    """The outline of a column for each cluster, largest first."""
     ranked = np.sort(sizes)[::-1]
-    ranked = ranked[np.linspace(0, len(ranked) - 1, min(len(ranked), 300)).round().astype(int)]
+    shown = np.linspace(0, len(ranked) - 1, min(len(ranked), MOST_STEPS))
+    ranked = ranked[shown.round().astype(int)]
     y, xs = Axis(0, 1.05 * ranked[0], 92, 4, whole=True), np.linspace(56, 356, len(ranked) + 1)
     steps = "".join(f"V{top:g}H{right:.1f}" for top, right in zip(y(ranked), xs[1:], strict=True))
     return y, f"M56 92{steps}V92z"
@@ -139,5 +145,5 @@ def size_steps(sizes: Sequence[int]) -> tuple[Axis, str]:
 
 def shade(shift: float | None) -> str:
     """A cell's background: blue below the overall mean, and orange above."""
-    strength = min(abs(shift or 0) / 2.5, 1) ** 0.9
+    strength = min(abs(shift or 0) / DARKEST_SHIFT, 1) ** 0.9
     return f"rgba({'226,112,30' if (shift or 0) > 0 else '52,110,214'},{0.62 * strength:.2f})"

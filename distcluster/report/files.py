@@ -9,6 +9,7 @@ from distcluster.storage.result import Result
 from distcluster.storage.store import Store
 
 SIGNATURE = b'<meta name="generator" content="distcluster'
+HEAD_BYTES = 1024  # The signature and the stamp come before the styles.
 
 
 def read_run(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def check_page_path(
         raise OSError(f"{name} cannot be written: {folder.url} is no writable folder.")
     if not folder.has(file):
         return False
-    head = folder.read(file, 0, 1024).tobytes() if (folder / file).is_file() else b""
+    head = folder.read(file, 0, HEAD_BYTES).tobytes() if (folder / file).is_file() else b""
     if SIGNATURE not in head:
         raise FileExistsError(f"{name} exists and is not an earlier report. Choose another name.")
     same = stamp is not None and stamp.encode() in head

@@ -7,8 +7,10 @@ from scipy.spatial import KDTree
 
 from distcluster.arrays import Array
 
-FAITHFUL = 0.95
-LEAST_FOR_TSNE = 20
+FAITHFUL = 0.95  # A projection is easier to read, so it may mix a few more neighbours.
+LEAST_FOR_TSNE = 20  # Fewer distinct rows hardly exceed the least perplexity.
+PERPLEXITIES = 6, 30  # From the low end of the usual range up to scikit-learn's default.
+QUICK_TSNE = {"max_iter": 500, "angle": 0.7}  # Coarser than the defaults, since the page waits.
 
 
 class Flat(NamedTuple):
@@ -36,8 +38,8 @@ def flatten(points: Array, labels: Array, linear_if_possible: bool) -> Flat:
     )
     start = 1e-4 * (xy + noise[:, :2]) / xy[:, 0].std()
     # A cluster with fewer rows than the perplexity would shrink to a dot.
-    perplexity = float(np.clip(len(points) / len(np.unique(labels)) / 3, 6, 30))
-    tsne = TSNE(perplexity=perplexity, init=start, max_iter=500, angle=0.7, random_state=0)
+    perplexity = float(np.clip(len(points) / len(np.unique(labels)) / 3, *PERPLEXITIES))
+    tsne = TSNE(perplexity=perplexity, init=start, random_state=0, **QUICK_TSNE)
     return Flat(tsne.fit_transform(centered + noise), None)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 Values = Mapping[str, Any]
 
 TIE = "\N{NO-BREAK SPACE}"
-NAMES_LISTED = 12
+NAMES_LISTED = 12  # About two lines of a terminal.
 AFFINITIES = {
     "rbf": "the exact dense affinity (rbf)",
     "nearest_neighbors": "a graph of nearest neighbours",
