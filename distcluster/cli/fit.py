@@ -150,7 +150,7 @@ def _id_digest(ids: Any, span: Span) -> str:
     texts = printable_column(ids.read(span.start, span.stop)).cast("large_string").fill_null("")
     _, offsets, data = texts.buffers()
     edges = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
-    return fingerprint(np.diff(edges), np.frombuffer(data, np.uint8)[edges[0] : edges[-1]])
+    return fingerprint(np.diff(edges), np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]])
 
 
 def _in_standard_blocks(rows: Rows) -> Rows:

@@ -39,7 +39,7 @@ def _write_ids(runtime: Runtime, store: Store, ids: Any, labels: Rows) -> None:
     """Keep whole numbers as they are, and any other id as text."""
     grid = Grid.of(labels.shape[0], 1)
     each = partial(runtime.each, "write ids", items=list(grid), here=labels.in_memory)
-    if None not in (dtypes := each(partial(_integer_type, ids))):
+    if all(dtypes := each(partial(_integer_type, ids))):
         numbers = DenseZarr(store, grid, (), dtypes[0])
         each(lambda span: numbers.put(span, ids.read(span.start, span.stop).to_numpy()))
         numbers.publish(["row"])
@@ -53,11 +53,12 @@ def _write_ids(runtime: Runtime, store: Store, ids: Any, labels: Rows) -> None:
     each(write)
 
 
-def _integer_type(ids: Any, span: Span) -> str | None:
+def _integer_type(ids: Any, span: Span) -> str:
+    """The name of their type, if these ids are all whole numbers."""
     import pyarrow as pa
 
     values = ids.read(span.start, span.stop)
-    return str(values.type) if pa.types.is_integer(values.type) and not values.null_count else None
+    return str(values.type) if pa.types.is_integer(values.type) and not values.null_count else ""
 
 
 def _map_name(name: Any) -> str:

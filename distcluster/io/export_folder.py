@@ -12,8 +12,6 @@ import uuid
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from distcluster.engine.runtime import Runtime
 from distcluster.io.export_table import ExportTable, write_parquet
 from distcluster.storage.ownership import in_the_way, require_writable
@@ -21,7 +19,7 @@ from distcluster.storage.rows import Grid, Span
 from distcluster.storage.store import DRAFT, Store
 
 RECORD, UNFINISHED, SUCCESS = "_distcluster.json", "UNFINISHED.parquet", "_SUCCESS"
-UNFINISHED_TEXT = "This export has not finished. Run the same distcluster command again.\n"
+UNFINISHED_TEXT = b"This export has not finished. Run the same distcluster command again.\n"
 PARTS_TO_SHARE = 64  # Up to so many parts, each is one block, to keep a small cluster busy.
 MOST_BLOCKS_PER_PART = 32  # Some tens of MB, as a data lake likes its files.
 _OURS = re.compile(rf"part-\d{{6}}\.parquet|{UNFINISHED}|{SUCCESS}|{RECORD}")
@@ -39,7 +37,8 @@ class PartsFolder:
         try:
             return int(json.loads(self.store.get(RECORD) or "")["distcluster"]["parts"])
         except ValueError, TypeError, KeyError, IsADirectoryError:
-            return None
+            begun = (self.store / UNFINISHED).is_file() and self.store.get(UNFINISHED)
+            return 0 if begun and begun.startswith(UNFINISHED_TEXT) else None
 
     def check(self) -> bool:
         """Refuse a place that is not ours to write at. Return whether a whole export is there."""
@@ -61,10 +60,9 @@ class PartsFolder:
 
     def write(self, table: ExportTable, runtime: Runtime) -> None:
         store, before, parts = self.store, self.listed() or 0, _parts(table)
-        self._list(max(before, len(parts)))
-        store.commit(UNFINISHED, mark := f"{UNFINISHED_TEXT}{uuid.uuid4().hex}\n".encode())
+        store.commit(UNFINISHED, mark := UNFINISHED_TEXT + uuid.uuid4().hex.encode())
         store.remove([SUCCESS])
-        store.sync([])
+        self._list(max(before, len(parts)))
         table.each(runtime, partial(self._write_part, table, mark), parts, self._is_private)
         self._require_mark(mark)
         drafts = [name for name in store.names() if re.fullmatch(DRAFT, name)]
@@ -99,12 +97,10 @@ class PartsFolder:
             return draft.read_bytes() == self.store.get(_part_name(part.number))
 
     def _require_mark(self, mark: bytes) -> None:
-        if (found := self.store.get(UNFINISHED)) != mark:
+        if self.store.get(UNFINISHED) != mark:
             raise OSError(
-                f"Another command has begun to write {self.store.url}. Let it finish."
-                if found
-                else f"{self.store.url} is not the same folder for every worker, or another "
-                "command has changed it. Export to a shared disk, to a bucket, or to one file."
+                f"{self.store.url} is not the same folder for every worker, or another command is "
+                "writing there. Export to a shared disk, to a bucket, or to one file."
             )
 
 
@@ -113,7 +109,7 @@ def _part_name(number: int) -> str:
 
 
 def _parts(table: ExportTable) -> list[Span]:
-    blocks = int(np.clip(len(table.grid) // PARTS_TO_SHARE, 1, MOST_BLOCKS_PER_PART))
+    blocks = min(max(len(table.grid) // PARTS_TO_SHARE, 1), MOST_BLOCKS_PER_PART)
     return list(Grid(table.grid.n, blocks * table.grid.step))
 
 

@@ -1,6 +1,11 @@
+import dataclasses
+from typing import NamedTuple
+
 import fsspec
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 
@@ -85,3 +90,62 @@ def test_a_failure_leaves_nothing(dataset, results, runtime, tmp_path):
             tmp_path / "l.csv", dataset, {"label": results["label"].map(fail_at_the_end)}, runtime
         )
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def keeping(dataset):
+    """The dataset with these Arrow arrays as its kept columns."""
+
+    def keeping(**columns):
+        return dataclasses.replace(dataset, kept=[Column(*x) for x in columns.items()])
+
+    return keeping
+
+
+class Column(NamedTuple):
+    name: str
+    values: pa.Array
+
+    def read(self, start, stop):
+        return self.values[start:stop]
+
+
+@pytest.mark.parametrize("name", ["l.parquet", "l/"])
+def test_kept_columns_are_exact_and_give_way_to_ours(keeping, results, runtime, tmp_path, name):
+    days, lists = pa.array([None, *range(7)], pa.date32()), pa.array([[1, 2]] * 8)
+    dataset = keeping(label=days, input_label=lists, key=pa.array(IDS))
+    export(path := f"{tmp_path}/{name}", dataset, results, runtime)
+    table = pq.read_table(path)
+    assert table.column_names[:4] == ["key", "input_input_label", "input_label", "label"]
+    assert [x.combine_chunks() for x in table.columns[1:3]] == [days, lists]
+
+
+def test_kept_text_stays_text_in_csv(keeping, results, runtime, tmp_path):
+    texts = pa.array(IDS)
+    dataset = keeping(
+        coded=texts.dictionary_encode(),
+        viewed=texts.cast(pa.string_view()),
+        raw=pa.array([b"\xff"] * 8).dictionary_encode(),
+        **{'=a,"b"': pa.array([[1]] * 8)},
+    )
+    export(path := tmp_path / "l.csv", dataset, results, runtime)
+    table = pd.read_csv(path, dtype=str)
+    assert table.coded.tolist() == table.viewed.tolist() == table.key.tolist()
+    assert table.iloc[0, 3:5].to_dict() == {"raw": "ff", '\'=a,"b"': "[1]"}
+    assert check_export_path(path, overwrite=True)
+    assert "kept columns" in export(tmp_path / "l.npy", dataset, results, runtime)[0]
+
+
+@pytest.mark.parametrize("header", ['"x","y","label"', '"x, cm",label', 'x,"y, cm",label'])
+def test_another_programs_table_is_no_export_with_kept_columns(text, header):
+    with pytest.raises(FileExistsError, match="not an earlier export"):
+        check_export_path(text(f"{header}\n1,2,3\n"), overwrite=True)
+
+
+@pytest.mark.parametrize("read", [pd.read_csv, pd.read_parquet, np.load])
+def test_a_file_of_several_passes_is_in_order(opened, runtime, tmp_path, monkeypatch, read):
+    monkeypatch.setattr("distcluster.io.export.VALUES_AT_ONCE", 10_000)
+    labels = np.arange(20_000)
+    path = tmp_path / {pd.read_csv: "l.csv", np.load: "l.npy"}.get(read, "l.parquet")
+    export(path, opened(labels[:, None]), {"label": MemoryRows(labels)}, runtime)
+    np.testing.assert_array_equal(np.ravel(read(path)), labels)
