@@ -10,7 +10,7 @@ from typing import Any
 import dask
 
 from distcluster.cli.parser import Request
-from distcluster.storage.outage import seconds
+from distcluster.engine.schedulers import worker_patience
 
 LOOPBACK = "127.0.0.1"
 
@@ -55,7 +55,7 @@ def _local_cluster(workers: int) -> Any:
 def _await_file(file: str) -> None:
     """Dask would wait for ever, even for a misspelt name."""
     logging.getLogger("distcluster").warning("Waiting for a scheduler to write %s.", file)
-    patience, start = seconds("no-workers", 600), time.monotonic()
+    patience, start = worker_patience(), time.monotonic()
     while not os.path.exists(file):
         if time.monotonic() - start > patience:
             raise OSError(
