@@ -1,10 +1,9 @@
 """Labels as a folder of Parquet parts, which the workers write.
 
 Few readers look for `_SUCCESS`. So until all parts are whole, the folder also holds a file that
-is Parquet only by name, at which every reader stops. The record lists the parts before they exist.
+is Parquet only by name, at which every reader stops. The record counts the parts before they exist.
 """
 
-import json
 import os
 import re
 import tempfile
@@ -18,11 +17,13 @@ from distcluster.storage.ownership import in_the_way, require_writable
 from distcluster.storage.rows import Grid, Span
 from distcluster.storage.store import DRAFT, Store
 
-RECORD, UNFINISHED, SUCCESS = "_distcluster.json", "UNFINISHED.parquet", "_SUCCESS"
+UNFINISHED, SUCCESS = "UNFINISHED.parquet", "_SUCCESS"
 UNFINISHED_TEXT = b"This export has not finished. Run the same distcluster command again.\n"
 PARTS_TO_SHARE = 64  # Up to so many parts, each is one block, to keep a small cluster busy.
 MOST_BLOCKS_PER_PART = 32  # Some tens of MB, as a data lake likes its files.
-_OURS = re.compile(rf"part-\d{{6}}\.parquet|{UNFINISHED}|{SUCCESS}|{RECORD}")
+_OURS = re.compile(rf"part-\d{{6}}\.parquet|{UNFINISHED}|{SUCCESS}")
+_RECORD = re.compile(r"_distcluster-(\d+)-parts")
+"""An empty file, since Polars takes a folder only if all that has content in it is Parquet."""
 
 
 class PartsFolder:
@@ -34,11 +35,10 @@ class PartsFolder:
 
     def listed(self) -> int | None:
         """How many parts may be ours, or None if we have never written here."""
-        try:
-            return int(json.loads(self.store.get(RECORD) or "")["distcluster"]["parts"])
-        except ValueError, TypeError, KeyError, IsADirectoryError:
-            begun = (self.store / UNFINISHED).is_file() and self.store.get(UNFINISHED)
-            return 0 if begun and begun.startswith(UNFINISHED_TEXT) else None
+        if counts := [int(record[1]) for record in self._records()]:
+            return max(counts)
+        begun = (self.store / UNFINISHED).is_file() and self.store.get(UNFINISHED)
+        return 0 if begun and begun.startswith(UNFINISHED_TEXT) else None
 
     def check(self) -> bool:
         """Refuse a place that is not ours to write at. Return whether a whole export is there."""
@@ -51,7 +51,7 @@ class PartsFolder:
             raise FileExistsError(
                 f"{store.url} is not empty and is not an earlier export. Choose another folder."
             )
-        unlisted = names - {RECORD, UNFINISHED, SUCCESS, *map(_part_name, range(count or 0))}
+        unlisted = names - {UNFINISHED, SUCCESS, *map(_part_name, range(count or 0))}
         for name in filter(_OURS.fullmatch, sorted(names)):
             place = store / name
             if name in unlisted or place.is_link() or (store.is_local and not place.is_file()):
@@ -67,6 +67,7 @@ class PartsFolder:
         self._require_mark(mark)
         drafts = [name for name in store.names() if re.fullmatch(DRAFT, name)]
         store.remove([*drafts, *map(_part_name, range(len(parts), before))])
+        store.sync([])
         self._list(len(parts))
         store.remove([UNFINISHED])
         store.commit(SUCCESS, b"")
@@ -83,7 +84,11 @@ class PartsFolder:
         return self.store.url.startswith("memory://")
 
     def _list(self, count: int) -> None:
-        self.store.commit(RECORD, json.dumps({"distcluster": {"parts": count}}).encode())
+        self.store.commit(name := f"_distcluster-{count}-parts", b"")
+        self.store.remove([record[0] for record in self._records() if record[0] != name])
+
+    def _records(self) -> list[re.Match[str]]:
+        return list(filter(None, map(_RECORD.fullmatch, self.store.names())))
 
     def _write_part(self, table: ExportTable, mark: bytes, part: Span) -> None:
         self._require_mark(mark)

@@ -15,9 +15,7 @@ PALETTE = (
     "#3b6fd4", "#ee8a2b", "#2fa37c", "#d9485f", "#8d5fd3", "#2bb3cf",
     "#a3683f", "#e377b8", "#8fa824", "#5f6b7c", "#d6b117", "#1f4e79",
 )  # fmt: skip
-GOLDEN_TURN = (
-    0.381966  # The golden angle, in turns: no multiple of it is a whole turn.
-)
+GOLDEN_TURN = 0.381966  # The golden angle, in turns: no multiple of it is a whole turn.
 LABEL_BOX = 20, 13  # The width and height of a cluster's number.
 MOST_TICKS = 6  # More would run into each other.
 MOST_STEPS = 300  # One for each unit of the chart's width.

@@ -4,6 +4,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.dataset
 import pytest
@@ -44,6 +45,7 @@ def test_parts_are_in_input_order(summary_of, rows, request, where):
     assert_exported(rows, "lake/out")
     assert len(list(Path("lake/out").glob("part-*.parquet"))) == 3
     assert list(pd.read_parquet("lake/out")) == ["key", "label", "distance"]
+    assert pl.read_parquet("lake/out").shape == (len(rows), 3)
     assert zarr.open_array("run.zarr/id")[:].tolist() == rows.key.tolist()
 
 

@@ -95,7 +95,7 @@ def test_a_folder_of_labels_spares_what_its_name_would_match(root, blobs, tmp_pa
         np.save(path, blobs(n)[0])
         assert cli.main([*line, "--overwrite"]) == cli.main(line) == 0
         names = [f"part-{i:06}.parquet" for i in range(parts)]
-        assert folder.names() == ["_SUCCESS", "_distcluster.json", *names]
+        assert folder.names() == ["_SUCCESS", f"_distcluster-{parts}-parts", *names]
         table = pd.concat(pd.read_parquet(io.BytesIO(folder.get(x))) for x in names)
         np.testing.assert_array_equal(table.label, load(f"{root}/run").labels_)
     assert contents(other) == {"part-000001.parquet": b"mine"}
