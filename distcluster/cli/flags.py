@@ -1,5 +1,6 @@
 """Every flag, declared once. One that is not given leaves the library's own default in force."""
 
+import contextlib
 import csv
 import json
 from argparse import ArgumentTypeError, BooleanOptionalAction
@@ -7,7 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from distcluster.io.formats import FORMATS
+
 OUTPUTS = ("distance", "probability", "log_density", "embedding")
+_FILTERS = """'[["lang", "!=", "de"]]'"""
 
 
 class Flag(NamedTuple):
@@ -58,6 +62,13 @@ def json_object(text: str) -> dict[str, Any]:
         return dict(json.loads(text))
     except TypeError, ValueError:  # argparse's own message would repeat any secret.
         raise ArgumentTypeError("""must be a JSON object, such as '{"anon": true}'""") from None
+
+
+def filters(text: str) -> list[Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(terms := json.loads(text), list):
+            return terms
+    raise ArgumentTypeError(f"must be a JSON list, such as {_FILTERS}")
 
 
 def _count(name: str) -> Flag:
@@ -150,11 +161,13 @@ READ = [
     flag("exclude", "columns to leave out", "A,B", **_LIST),
     flag("id_column", "a column to carry along with the labels", "NAME"),
     flag("truth", "a column of known classes, to score against", "NAME"),
+    flag("keep_columns", "columns to copy beside the labels", "A,B", **_LIST),
+    flag("filters", f"take only these rows, as in {_FILTERS}", "JSON", type=filters),
     switch("graph", "the input is a list of edges or an adjacency matrix"),
     flag("key", "the array to take from a Zarr, HDF5, NetCDF or .npz file", "PATH"),
     flag("feature_dims", "a cube's dimensions that hold the features", "A,B", type=dimensions),
     switch("fill_absent", "chunks that are not stored hold the fill value, and are not missing"),
-    flag("format", "csv, parquet, zarr, npy, npz, hdf5, netcdf, libsvm or mtx", "NAME"),
+    flag("format", f"one of {', '.join(FORMATS)}", "NAME"),
     flag("delimiter", "one character, 'tab' or 'space' (default: detected)", "MARK"),
     flag("decimal", "'.' (default) or ','", "MARK"),
     flag("thousands", "the mark between groups of three digits", "MARK"),

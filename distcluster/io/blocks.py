@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from distcluster.arrays import Block
-from distcluster.io.dataset import even_chunks
 from distcluster.io.options import flag
 from distcluster.storage.rows import Grid, Rows, Span, overlaps, stack
 
@@ -65,7 +64,7 @@ def grid_for(shape: tuple[int, ...], nnz: int | None = None) -> Grid:
 
 def chunk_sizes(shape: Sequence[int], chunks: Sequence[int]) -> list[tuple[int, ...]]:
     """The sizes of the chunks along each axis."""
-    return [even_chunks(size, step) for size, step in zip(shape, chunks, strict=True)]
+    return [tuple(stop - start for _, start, stop in grid) for grid in map(Grid, shape, chunks)]
 
 
 class CsrRows(Rows):

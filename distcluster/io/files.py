@@ -25,6 +25,7 @@ from fsspec.utils import infer_compression
 from distcluster.engine.runtime import Runtime
 from distcluster.io import unread
 from distcluster.io.arrays.stamps import stamps, unchanged
+from distcluster.io.formats import FORMATS
 from distcluster.io.listing import identity, matches, type_at
 from distcluster.io.options import Options, listing
 from distcluster.storage.outage import OutageError, PatientFile, patiently
@@ -33,19 +34,7 @@ from distcluster.storage.store import Store
 PIECE_BYTES = 2**23  # Parsing this much takes far longer than starting a task, and little memory.
 DIGEST_BYTES = 2**26  # Hashing is some ten times as quick as parsing.
 SMALL_FILE_BYTES = 2**20  # Choosing the columns reads this much in any case.
-SUFFIXES = {
-    "csv": (".csv", ".tsv", ".txt", ".data", ".dat", ".edges", ".edgelist"),
-    "parquet": (".parquet", ".pq", ".parq"),
-    "zarr": (".zarr",),
-    "npy": (".npy",),
-    "npz": (".npz",),
-    "hdf5": (".h5", ".hdf5", ".hdf", ".h5ad"),
-    "netcdf": (".nc", ".nc4"),
-    "libsvm": (".libsvm", ".svm", ".svmlight"),
-    "mtx": (".mtx",),
-}
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
-_STARTS = {b"PAR1": "parquet", b"\x93NUMPY": "npy"}
 _SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"=/]*=[^\s'\"]*")
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile)
 
@@ -292,7 +281,8 @@ def _stem(name: str) -> str:
 
 
 def _by_suffix(name: str) -> str | None:
-    return next((kind for kind, ends in SUFFIXES.items() if _stem(name).endswith(ends)), None)
+    _, point, suffix = _stem(name).rpartition(".")
+    return next((x for x in FORMATS if point and suffix in FORMATS[x].suffixes.split()), None)
 
 
 def _is_zarr(file: File) -> bool:
@@ -310,11 +300,10 @@ def _format_of(file: File) -> str:
         return "zarr"
     with file.stream() as stream:
         start = stream.read(2**14).removeprefix(b"\xef\xbb\xbf")
-    if known := next((kind for mark, kind in _STARTS.items() if start.startswith(mark)), None):
-        return known
+    for name, known in FORMATS.items():
+        if known.start and re.match(known.start, start):
+            return name
     unread.refuse_start(file.name, start)
-    if start.lstrip().lower().startswith(b"%%matrixmarket"):
-        return "mtx"
     # LIBSVM files have no usual suffix. Where the name says otherwise, 12:30 may be a time.
     pairs = rb"[-+.\d]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]*){%d,}" % (2 if kind else 1)
     line = re.compile(rb"\s*" + pairs + rb"\s*(#|$)")

@@ -9,7 +9,7 @@ from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.matrices import open_matrix
 from distcluster.io.dataset import Dataset
-from distcluster.io.options import TABLE_OPTIONS, Options
+from distcluster.io.options import TABLE_OPTIONS, Options, flag
 
 if TYPE_CHECKING:
     from distcluster.io.parsed import Parsed
@@ -74,6 +74,12 @@ def parse(
     if options.graph:
         from distcluster.io.graphs.edges import table_edges
 
+        if options.keep_columns:
+            raise ValueError(f"{flag('keep_columns')} does not apply to a graph.")
+        if options.columns is None:
+            options = dataclasses.replace(
+                options, exclude=(*(options.exclude or ()), *table.partitions)
+            )
         return table_edges(table, options, runtime)
     from distcluster.io.tables.features import parse_table
 
@@ -81,29 +87,32 @@ def parse(
 
 
 def _open_table(X: Any, options: Options, runtime: Runtime, names: Names) -> Dataset:
-    from distcluster.io.tables import frames
+    from distcluster.io.tables import filters, frames
 
     options.allow("a table in memory", *TABLE_OPTIONS)
     if is_a(X, "pandas", "DataFrame"):
         frame = frames.flat_frame(X, options)
         table = frames.pandas_table(frame, frames.has_names(X))
         table = dataclasses.replace(table, index=frames.index_columns(X, table))
-        whole = partial(frames.pandas_rows, frame, table, runtime)
+        whole = None if options.filters else partial(frames.pandas_rows, frame)
     else:
         table, whole = frames.arrow_table(X), None
-    return parse(table, options, runtime, names, whole).dataset(runtime, True, [table.name])
+    parsed = parse(filters.filtered(table, options), options, runtime, names, whole)
+    return parsed.dataset(runtime, True, [filters.source_name(table.name, options)])
 
 
 def _open_dask_frame(X: Any, options: Options, runtime: Runtime, names: Names) -> Dataset:
     from distcluster.io.tables import frames
     from distcluster.io.tables.parquet import parquet_table
 
-    options.allow("a Dask DataFrame", *TABLE_OPTIONS)
+    # Its labels must line up with its own rows, and it can be filtered itself.
+    options.allow("a Dask DataFrame", *(x for x in TABLE_OPTIONS if x != "filters"))
     for frame in (frames.wanted_columns(X, options), X):
         store = runtime.folder()
         files, lengths = frames.computed_partitions(frame, options, runtime, store)
         table = parquet_table(files, runtime, frames.has_names(X))
-        table = dataclasses.replace(table, index=frames.index_columns(X, table))
+        index = frames.index_columns(X, table)  # The files go with `store`, so they are copied.
+        table = dataclasses.replace(table, index=index, in_place=lambda _: False)
         dataset = parse(table, options, runtime, names).dataset(runtime, names=[table.name])
         if frame is X or not dataset.empty:  # Only all the columns can say that a row is empty.
             break

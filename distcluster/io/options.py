@@ -2,11 +2,23 @@
 
 import codecs
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-FORMATS = ("csv", "parquet", "zarr", "npy", "npz", "hdf5", "netcdf", "libsvm", "mtx")
+from distcluster.io.formats import FORMATS
+
+Filters = tuple[tuple[tuple[str, str, Any], ...], ...]
+"""A row passes if it meets every (column, operator, value) of any one of them."""
+COMPARISONS = {
+    "==": "equal",
+    "=": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
 
 
 def flag(name: str, value: object = None) -> str:
@@ -25,6 +37,29 @@ def listing(names: Any, most: int = 12) -> str:
     return ", ".join(map(repr, names[:most])) + more
 
 
+def checked_filters(filters: Any) -> Filters:
+    """Take either of pyarrow's forms: a list of terms, or a list of such lists."""
+
+    def checked(term: Any) -> tuple[str, str, Any]:
+        match term:
+            case [str() | int() as name, "in" | "not in" as operator, values]:
+                if isinstance(values, Iterable) and not isinstance(values, str | bytes):
+                    return str(name), operator, tuple(sorted(values, key=repr))
+            case [str() | int() as name, str(operator), value] if operator in COMPARISONS:
+                return str(name), operator, value
+        raise ValueError(
+            f"{flag('filters')} takes a list of (column, operator, value), not {term!r}. The "
+            f"operators are {listing(COMPARISONS)}, and 'in' and 'not in' with a list of values."
+        )
+
+    match filters:
+        case [[[*_], *_], *_] if all(isinstance(x, list | tuple) for x in filters):
+            return tuple(tuple(map(checked, terms or [terms])) for terms in filters)
+        case [*terms]:
+            return (tuple(map(checked, terms)),)
+    return ((checked(filters),),)
+
+
 @dataclass(frozen=True)
 class Options:
     """The parameters of `read`, which describes them."""
@@ -34,6 +69,8 @@ class Options:
     exclude: tuple[str, ...] | None = None
     id_column: str | None = None
     truth: str | None = None
+    keep_columns: tuple[str, ...] | None = None
+    filters: Filters | None = None
     feature_dims: tuple[str | int, ...] | None = None
     fill_absent: bool = False
     graph: bool = False
@@ -68,6 +105,18 @@ class Options:
         except LookupError:
             raise ValueError(f"{flag('encoding', self.encoding)} is not known.") from None
 
+    def named_columns(self) -> set[str]:
+        """The columns that some option has a use for."""
+        tested = (name for terms in self.filters or () for name, *_ in terms)
+        names = (
+            self.id_column,
+            self.truth,
+            *tested,
+            *(self.columns or ()),
+            *(self.keep_columns or ()),
+        )
+        return {name for name in names if name is not None}
+
     def given(self) -> dict[str, Any]:
         """The options that were set, but for credentials."""
         return {
@@ -83,5 +132,14 @@ class Options:
                 raise ValueError(f"{flag(name)} does not apply to {what}.")
 
 
-TABLE_OPTIONS = ("columns", "exclude", "id_column", "truth", "decimal", "thousands")
+TABLE_OPTIONS = (
+    "columns",
+    "exclude",
+    "id_column",
+    "truth",
+    "keep_columns",
+    "filters",
+    "decimal",
+    "thousands",
+)
 TEXT_OPTIONS = (*TABLE_OPTIONS, "delimiter", "encoding", "header", "footer", "skip_rows")

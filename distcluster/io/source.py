@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import pkgutil
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +10,10 @@ from typing import Any
 
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
-from distcluster.io.files import redact
+from distcluster.io.files import locate, redact
+from distcluster.io.formats import FORMATS
 from distcluster.io.objects import open_object
-from distcluster.io.options import Options
+from distcluster.io.options import Options, checked_filters
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -45,6 +47,8 @@ def read(
     exclude: str | Iterable[str | int] | None = None,
     id_column: str | int | None = None,
     truth: str | int | None = None,
+    keep_columns: str | Iterable[str | int] | None = None,
+    filters: Sequence[Sequence[Any]] | None = None,
     feature_dims: str | int | Iterable[str | int] | None = None,
     fill_absent: bool = False,
     graph: bool = False,
@@ -75,6 +79,11 @@ def read(
         A column that is carried into exported labels as it was written.
     truth : str, optional
         A column of known classes, to score against. It is not a feature.
+    keep_columns : str or list of str, optional
+        Columns to copy beside exported labels. Whether they are features does not change.
+    filters : list of tuple, or list of such lists, optional
+        The rows of a table to take, in pyarrow's form: `[("lang", "!=", "de"), ("age", ">", 17)]`
+        takes those that meet both terms. Results are for the rows that pass.
     feature_dims : str, int or list of these, optional
         The dimensions of a cube that hold the features. The others hold the samples.
     fill_absent : bool, default False
@@ -115,6 +124,8 @@ def read(
         exclude=_names(exclude) or None,
         id_column=None if id_column is None else str(id_column),
         truth=None if truth is None else str(truth),
+        keep_columns=_names(keep_columns) or None,
+        filters=checked_filters(filters) if filters not in (None, [], ()) else None,
         feature_dims=None if dims is None else tuple(dims),
         fill_absent=bool(fill_absent),
         graph=bool(graph),
@@ -141,14 +152,22 @@ def _names(names: str | Iterable[str | int] | None) -> tuple[str, ...] | None:
     return (str(names),) if isinstance(names, str | int) else tuple(map(str, names))
 
 
+def _open_files(paths: list[str], options: Options, runtime: Runtime, names: Any) -> Dataset:
+    kind, files, notes = locate(paths, options)
+    if len(files) > 1 and not FORMATS[kind].several:
+        raise ValueError(f"Only one {kind} file can be read at a time, but there are {len(files)}.")
+    dataset: Dataset = pkgutil.resolve_name(FORMATS[kind].opener)(files, options, runtime, names)
+    dataset.description.update(format=kind, files=[file.name for file in files])
+    origins = dataset.origins or ([] if dataset.edges else [(files[0].name, 0)])
+    return dataclasses.replace(dataset, notes=notes + dataset.notes, origins=origins)
+
+
 def open_dataset(X: Any, runtime: Runtime, fitted_names: Sequence[str] | None = None) -> Dataset:
     """Open anything that an estimator takes. A table's columns are matched to `fitted_names`."""
     source = X if isinstance(X, Source) else Source(X)
     names = None if fitted_names is None else [str(name) for name in fitted_names]
     if paths := source.paths:
-        from distcluster.io.formats import open_files
-
-        dataset = open_files(paths, source.options, runtime, names)
+        dataset = _open_files(paths, source.options, runtime, names)
     else:
         dataset = open_object(source.data, source.options, runtime, names)
     if dataset.edges:

@@ -4,13 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from distcluster.io.listing import type_at
 from distcluster.io.options import flag
-
-if TYPE_CHECKING:
-    from distcluster.io.files import File
 
 
 class Unread(NamedTuple):
@@ -88,7 +85,7 @@ def refuse_start(name: str, start: bytes) -> None:
             raise kind.error(name)
 
 
-def refuse_10x(files: Sequence[File]) -> None:
+def refuse_10x(files: Sequence[Any]) -> None:
     for file in files:
         if found := _MATRIX.fullmatch(file.path):
             beside = (f"{found[1]}barcodes.tsv{suffix}" for suffix in ("", ".gz"))
@@ -96,9 +93,9 @@ def refuse_10x(files: Sequence[File]) -> None:
                 raise TEN_X.error(file.name)
 
 
-def refuse_logged_tables(files: Sequence[File]) -> None:
+def refuse_logged_tables(files: Sequence[Any]) -> None:
     """Look for a table's log in every folder above these Parquet files."""
-    above: dict[PurePosixPath, File] = {}
+    above: dict[PurePosixPath, Any] = {}
     for file in (file for file in files if "http" not in file.filesystem.protocol):
         path = os.path.realpath(file.path) if file.is_local else file.path
         for folder in (*PurePosixPath(file.path).parents, *PurePosixPath(path).parents):

@@ -16,8 +16,9 @@ def runtime():
 
 
 @pytest.fixture
-def tight():
-    """A runtime in which anything over 30 kB goes to the store."""
+def tight(monkeypatch):
+    """A runtime in which all but a few kB go to the store."""
+    monkeypatch.setattr("distcluster.engine.runtime.PIECES_BY_VALUE_BYTES", 0)
     with Runtime(memory_limit="1MB") as runtime:
         yield runtime
 

@@ -77,6 +77,7 @@ class Plan:
     features: list[str]
     id_column: str | None
     truth: str | None
+    kept: list[str]
     left_out: dict[str, str]
     """The reason for each."""
     notes: list[str]
@@ -130,7 +131,10 @@ def choose(table: Table, options: Options, fitted_names: Sequence[str] | None) -
         f"Left out as {reason}: {listing(name for name in guessed if guessed[name] == reason)}."
         for reason in dict.fromkeys(guessed.values())
     ]
-    return Plan(features, roles.get("id_column"), roles.get("truth"), left_out, notes, guessed)
+    kept = list(dict.fromkeys(table.find(options.keep_columns or (), flag("keep_columns"))))
+    return Plan(
+        features, roles.get("id_column"), roles.get("truth"), kept, left_out, notes, guessed
+    )
 
 
 def _columns_behind(fitted_names: Sequence[str], table: Table) -> list[str]:
@@ -152,6 +156,8 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
     """Say why a column is no feature. One that is mostly numbers is, so that a word is an error."""
     if is_saved_index(table, name):
         return "a saved index"
+    if name in table.partitions:
+        return "a partition"
     if cells.is_span(table.sample[name].type):
         return "not numbers"
     column = cells.decoded(table.sample[name])
@@ -182,7 +188,8 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
         return "a row id" if _ID_NAME.search(name) else None
     if len(values) > 1 and np.isnan(values).all():
         return "empty"
-    return "a row id" if table.sample.num_columns > 1 and is_row_id(name, values) else None
+    others = table.sample.num_columns - len(table.partitions) - 1
+    return "a row id" if others and is_row_id(name, values) else None
 
 
 def is_row_id(name: str, column: Any) -> bool:

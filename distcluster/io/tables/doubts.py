@@ -1,6 +1,6 @@
 """Warns of the columns that were left out of a table, though they look like features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class Doubts:
     def __init__(self, table: Table, plan: Plan) -> None:
         self._table = table
         self._reasons = {
-            name: None if why in ("empty", "a row id") else _doubt(table, name)
+            name: None if why in ("empty", "a row id", "a partition") else _doubt(table, name)
             for name, why in plan.guessed.items()
         }
         self.unfilled = [
@@ -35,14 +35,13 @@ class Doubts:
             if why == "empty" and not has_name_of_id(name)
         ]
 
-    def watch(self, piece: Any) -> None:
-        for name in (name for name in self.unfilled if not self._reasons[name]):
-            if any(map(_has_numbers, _leaves(piece[name]))):
-                self._reasons[name] = (
-                    "Only later files have it: add it to the others."
-                    if name in self._table.lacking
-                    else f"It starts empty, but has numbers later: name it in {flag('columns')}."
-                )
+    def found_numbers_in(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._reasons[name] = (
+                "Only later files have it: add it to the others."
+                if name in self._table.lacking
+                else f"It starts empty, but has numbers later: name it in {flag('columns')}."
+            )
 
     def warnings(self) -> list[str]:
         return [
@@ -51,6 +50,10 @@ class Doubts:
             f"If it is not wanted, say so with {flag('exclude')}."
             for reason in dict.fromkeys(filter(None, self._reasons.values()))
         ]
+
+
+def holds_numbers(column: Any) -> bool:
+    return any(map(_has_numbers, _leaves(column)))
 
 
 def _has_numbers(column: Any) -> bool:

@@ -1,10 +1,11 @@
-"""Turns the pieces of a table into rows, ids and truth, in one reading."""
+"""Turns the pieces of a table into rows, ids and truth, in one reading at most."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +13,20 @@ import pyarrow.compute as pc
 
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
+from distcluster.engine.shipping import Keeper
 from distcluster.io.blocks import plain_dtype
-from distcluster.io.ids import IdSpool
+from distcluster.io.ids import KeptIds, join_ids, keep_ids
+from distcluster.io.keeping import stacked
 from distcluster.io.options import Options, flag
 from distcluster.io.parsed import Parsed
-from distcluster.io.spool import Spool
 from distcluster.io.tables import cells
 from distcluster.io.tables.columns import Plan, Table, choose, is_saved_index
-from distcluster.io.tables.doubts import Doubts
-from distcluster.io.tables.pieces import convert_pieces
+from distcluster.io.tables.doubts import Doubts, holds_numbers
+from distcluster.io.tables.filters import no_rows
+from distcluster.io.tables.in_place import TableRows
+from distcluster.io.tables.pieces import convert_each, convert_pieces, keeper_for
+from distcluster.io.tables.truth import Classes, join_truth, keep_classes
 from distcluster.storage.rows import MemoryRows, Rows
-
-MOST_CLASSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -97,26 +100,44 @@ def _first_numbers(table: Table, name: str, options: Options) -> Array:
         return cells.numbers(column[: error.row], name, options)
 
 
-class TruthSpool:
-    """Numbers the classes in the order that they appear."""
+class _Part(NamedTuple):
+    """What a task has made of one batch."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.classes: dict[str, int] = {}
-        self.codes = Spool(runtime, "truth", (), np.int32)
+    rows: Rows | None
+    columns: dict[str, KeptIds]
+    classes: Classes | None
+    filled: list[str]
+    """The watched columns that have numbers here."""
+    may_be_empty: bool
 
-    def append(self, column: Any) -> None:
-        column = cells.decoded(column)
-        if cells.is_list(column.type):
-            raise ValueError(f"{flag('truth')} must name a column of classes, not of lists.")
-        coded = column.dictionary_encode()
-        names = cells.tidy(coded.dictionary.cast(pa.string())).to_pylist()
-        codes = [-1 if x is None else self.classes.setdefault(x, len(self.classes)) for x in names]
-        if len(self.classes) > MOST_CLASSES:
-            raise ValueError(
-                f"The column named by {flag('truth')} has over {MOST_CLASSES:,} different values, "
-                "so it does not hold classes."
-            )
-        self.codes.append(np.array([*codes, -1], np.int32)[coded.indices.fill_null(-1).to_numpy()])
+
+@dataclass(frozen=True)
+class _Reading:
+    """What is wanted of each batch."""
+
+    features: Features | None
+    copied: dict[str, Any]
+    """The type of each column that is kept as it was written."""
+    truth: str | None
+    watched: list[str]
+    witness: str | None
+    """A column that is blank wherever a row is empty."""
+
+    @property
+    def written(self) -> list[str]:
+        names = *self.copied, self.truth, *self.watched, self.witness
+        return [name for name in dict.fromkeys(names) if name is not None]
+
+    def __call__(self, keep: Keeper, batch: Any) -> _Part:
+        block = self.features.rows(batch) if self.features else None
+        blank = self.witness is not None and pc.any(cells.blank(batch[self.witness])).as_py()
+        return _Part(
+            None if block is None else keep(block),
+            {x: keep_ids(_of_type(batch[x], x, kind), keep) for x, kind in self.copied.items()},
+            None if self.truth is None else keep_classes(batch[self.truth], keep),
+            [name for name in self.watched if holds_numbers(batch[name])],
+            blank or (block is not None and _has_row_of_nan(block)),
+        )
 
 
 def parse_table(
@@ -124,41 +145,59 @@ def parse_table(
     options: Options,
     runtime: Runtime,
     fitted_names: Sequence[str] | None,
-    whole: Callable[[Features], Array] | None = None,
+    whole: Callable[[Features], Array | None] | None = None,
 ) -> Parsed:
-    """Read a table once. `whole` gives all the rows of one that is in memory already."""
+    """Read what is needed of a table. `whole` may give all the rows of one that is in memory.
+
+    Rows that are best read in place come back as the "heights" that `rows_in_place` takes.
+    """
     plan = choose(table, options, fitted_names)
-    features = Features.of(table, plan, options)
-    spool = Spool(runtime, "rows", (len(features.names),), features.dtype)
-    ids = None if plan.id_column is None else IdSpool(runtime, plan.id_column)
-    truth = None if plan.truth is None else TruthSpool(runtime)
-    doubts, seen, may_be_empty = Doubts(table, plan), Counter[str](), False
-    named = dict.fromkeys([plan.id_column, plan.truth, *doubts.unfilled])
-    if (written := [x for x in named if x is not None]) or not whole:
-        pieces = table.pieces([] if whole else plan.features, written)
-        convert = partial(_split, None if whole else features, written)
-        for block, others in convert_pieces(pieces, convert, runtime, seen):
-            doubts.watch(others)
-            if block is not None:
-                spool.append(block)
-                may_be_empty = may_be_empty or _has_row_of_nan(block)
-            if ids:
-                ids.append(_of_one_type(others[plan.id_column], table.sample[plan.id_column]))
-            if truth:
-                truth.append(others[plan.truth])
-    if whole:
-        may_be_empty = _has_row_of_nan(values := whole(features))
-    rows: Rows = MemoryRows(values) if whole else spool.finish()
+    features, doubts = Features.of(table, plan, options), Doubts(table, plan)
+    values, in_place = whole(features) if whole else None, table.in_place(plan.features)
+    telling = [x for x in plan.left_out if not (is_saved_index(table, x) or x in table.partitions)]
+    telling = [x for x in plan.features if x not in table.partitions] + telling
+    unsure = in_place and all(table.has_nulls([name]) for name in telling)
+    copied = [name for name in (plan.id_column, *plan.kept) if name is not None]
+    reading = _Reading(
+        features if values is None and not in_place else None,
+        {name: cells.decoded(table.sample[name][:1]).type for name in copied},
+        plan.truth,
+        doubts.unfilled,
+        telling[0] if unsure and telling else None,
+    )
+    pieces = table.pieces(plan.features if reading.features else [], reading.written)
+    heights, parts = table.heights or [], list[_Part]()
+    if reading.features or reading.written or (values is None and not heights):
+        done = convert_each(pieces, partial(reading, keeper_for(pieces, runtime)), runtime)
+        heights, parts = [n for n, _ in done], [part for _, its in done for part in its]
+        if not parts:
+            raise no_rows(table.name)
+    lengths = Counter[str]()
+    for piece, height in zip(pieces, heights, strict=False):
+        lengths[piece.file] += height
+    rows: Rows | dict[str, Any] = {"heights": heights}
+    if values is not None:
+        rows = MemoryRows(values)
+    elif not in_place:
+        rows = stacked([part.rows for part in parts if part.rows], runtime, "rows")
+    doubts.found_numbers_in(name for part in parts for name in part.filled)
+    may_be_empty = any(part.may_be_empty for part in parts)
+    may_be_empty = may_be_empty or (values is not None and _has_row_of_nan(values))
+
+    def column(name: str, field: str) -> Mapping[str, Any]:
+        return join_ids(name, [part.columns[name] for part in parts], runtime, field)
+
     return Parsed(
         rows=rows,
         feature_names=features.names if table.named else None,
-        ids=ids.finish() if ids else None,
-        truth=truth.codes.finish() if truth else None,
-        classes=list(truth.classes) if truth else None,
+        ids=None if plan.id_column is None else column(plan.id_column, "ids"),
+        kept={str(i): column(name, f"kept/{i}") for i, name in enumerate(plan.kept)},
+        **join_truth([part.classes for part in parts if part.classes], runtime),
         notes=table.notes + plan.notes,
         warnings=doubts.warnings(),
-        empty=_find_empty(table, plan, runtime) if may_be_empty else None,
-        lengths=[seen[name] for name in dict.fromkeys(table.files)] or [rows.shape[0]],
+        empty=_find_empty(table, plan, telling, runtime) if may_be_empty and telling else None,
+        lengths=[lengths[name] for name in dict.fromkeys(table.files)]
+        or [sum(heights) if values is None else len(values)],
         description={
             **table.description,
             "columns": plan.features,
@@ -169,17 +208,24 @@ def parse_table(
     )
 
 
-def _of_one_type(ids: Any, sample: Any) -> Any:
+def rows_in_place(
+    table: Table, options: Options, fitted_names: Sequence[str] | None, heights: Sequence[int]
+) -> Rows:
+    features = Features.of(table, plan := choose(table, options, fitted_names), options)
+    pieces = table.pieces(plan.features, [])
+    return TableRows(pieces, heights, features.rows, len(features.names), features.dtype)
+
+
+def _of_type(values: Any, name: str, kind: Any) -> Any:
     """pandas saves ids as floats, or with no type, in just those files where some are missing."""
-    ids, kind = cells.decoded(ids), cells.decoded(sample[:1]).type
-    if ids.type == kind:
-        return ids
+    if (values := cells.decoded(values)).type == kind:
+        return values
     try:
-        return pc.if_else(ids.is_null(nan_is_null=True), None, ids).cast(kind)
+        return pc.if_else(values.is_null(nan_is_null=True), None, values).cast(kind)
     except pa.ArrowException:
         raise ValueError(
-            f"The column named by {flag('id_column')} changes type from {kind} to {ids.type}. "
-            "Give it one type throughout."
+            f"Column {name!r}, named by {flag('id_column')} or {flag('keep_columns')}, changes "
+            f"type from {kind} to {values.type}. Give it one type throughout."
         ) from None
 
 
@@ -187,19 +233,21 @@ def _has_row_of_nan(block: Array) -> bool:
     return bool(np.isnan(block[np.isnan(block[:, 0])]).all(axis=1).any())
 
 
-def _find_empty(table: Table, plan: Plan, runtime: Runtime) -> dict[str, Any] | None:
+def _find_empty(
+    table: Table, plan: Plan, names: list[str], runtime: Runtime
+) -> dict[str, Any] | None:
     """Read every column, which only a table that has a row without any feature has to pay for."""
     numeric = plan.features if table.typed else []  # In text, NA is not the same as nothing.
-    names = plan.features + [x for x in plan.left_out if not is_saved_index(table, x)]
-    pieces = table.pieces(numeric, names[len(numeric) :])
-    mask, count, first = Spool(runtime, "empty/mask", (), bool), 0, 0
-    for empty in convert_pieces(pieces, lambda x: cells.empty_rows(x.select(names)), runtime):
-        first = first if count else mask.n + int(empty.argmax())
-        count += int(empty.sum())
-        mask.append(empty)
-    found = {"mask": mask.finish(), "count": count, "first": first}
-    return found if count else None
+    pieces = table.pieces(numeric, [name for name in names if name not in numeric])
+    found = convert_pieces(pieces, partial(_empty, keeper_for(pieces, runtime), names), runtime)
+    masks, counts, firsts = zip(*found, strict=True)
+    if not sum(counts):
+        return None
+    starts = itertools.accumulate((mask.shape[0] for mask in masks), initial=0)
+    first = next(start + row for start, row, n in zip(starts, firsts, counts, strict=False) if n)
+    return {"mask": stacked(masks, runtime, "empty/mask"), "count": sum(counts), "first": first}
 
 
-def _split(features: Features | None, written: list[str], table: Any) -> tuple[Array | None, Any]:
-    return features.rows(table) if features else None, table.select(written)
+def _empty(keep: Keeper, names: list[str], batch: Any) -> tuple[Rows, int, int]:
+    empty = cells.empty_rows(batch.select(names))
+    return keep(empty), int(empty.sum()), int(empty.argmax())

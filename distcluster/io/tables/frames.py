@@ -13,7 +13,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.files import PIECE_BYTES, File
 from distcluster.io.options import Options
 from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names
-from distcluster.io.tables.features import Features, convert_pieces
+from distcluster.io.tables.features import Features
 from distcluster.io.tables.pieces import Piece
 from distcluster.storage.store import Store
 
@@ -22,7 +22,7 @@ NAME = "The table"
 
 def flat_frame(frame: Any, options: Options) -> Any:
     """Give columns names that are text, and make the index a column if it is asked for."""
-    wanted = {options.id_column, options.truth, *(options.columns or ())} - set(frame.columns)
+    wanted = options.named_columns() - set(frame.columns)
     if levels := [name for name in frame.index.names if name is not None and name in wanted]:
         frame = frame.reset_index(levels)
     check_names(names := [str(name) for name in frame.columns], NAME)
@@ -61,7 +61,7 @@ def pandas_table(frame: Any, named: bool) -> Table:
 
     def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
         part = frame[list(dict.fromkeys([*numeric, *written]))]
-        step = _piece_rows(len(numeric)) if numeric else len(part)
+        step = _piece_rows(part.shape[1])
         parts = (part.iloc[start : start + step] for start in range(0, len(part), step))
         return [Piece(NAME, partial(to_arrow, rows), here=True) for rows in parts]
 
@@ -75,17 +75,12 @@ def pandas_table(frame: Any, named: bool) -> Table:
     )
 
 
-def pandas_rows(frame: Any, table: Table, runtime: Runtime, features: Features) -> Array:
-    """All the rows of a frame, as a view where pandas can give one."""
+def pandas_rows(frame: Any, features: Features) -> Array | None:
+    """All the rows of a frame, if NumPy holds its features: as a view where pandas can give one."""
     names = list(features.widths)
     part = frame if names == list(frame.columns) else frame[names]
-    if all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in part.dtypes):
-        return np.asarray(part.to_numpy(features.dtype))
-    rows, filled = np.empty((len(frame), len(features.names)), features.dtype), 0
-    for block in convert_pieces(table.pieces(names, []), features.rows, runtime):
-        rows[filled : filled + len(block)] = block
-        filled += len(block)
-    return rows
+    plain = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in part.dtypes)
+    return np.asarray(part.to_numpy(features.dtype)) if plain else None
 
 
 def arrow_table(stream: Any) -> Table:
@@ -113,9 +108,9 @@ def arrow_table(stream: Any) -> Table:
 
 def wanted_columns(frame: Any, options: Options) -> Any:
     """Spare a Dask DataFrame the computing of columns that no option names."""
-    wanted = {options.id_column, options.truth, *(options.columns or ()), *(options.exclude or ())}
+    wanted = {*options.named_columns(), *(options.exclude or ())}
     # If one is absent, the error should list them all.
-    if options.columns is None or not wanted - {None} < set(frame.columns):
+    if options.columns is None or not wanted < set(frame.columns):
         return frame
     return frame[[name for name in frame.columns if name in wanted]]
 

@@ -3,23 +3,27 @@
 import io
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
-from distcluster.io.blocks import CsrRows
+from distcluster.engine.shipping import Keeper
+from distcluster.io.blocks import grid_for
 from distcluster.io.files import File
+from distcluster.io.keeping import small_bytes
 from distcluster.io.options import Options, flag
 from distcluster.io.parsed import Parsed
-from distcluster.io.spool import Spool, keep, settle
-from distcluster.io.tables.features import TruthSpool
-from distcluster.io.tables.text import Lines, read_lines
-from distcluster.storage.rows import Rows
+from distcluster.io.tables.pieces import convert_pieces, keeper_for
+from distcluster.io.tables.text import Lines, line_pieces
+from distcluster.io.tables.truth import Classes, join_truth, keep_classes
+from distcluster.storage.rows import MemoryRows, Rows, StackedRows
 
+BYTES_PER_VALUE = 16
 BYTES_PER_NAME = 100
 DENSE_FROM = 0.5  # The share of values present at which dense rows take about as little room.
 
@@ -51,6 +55,24 @@ def _load(piece: Lines) -> tuple[Block, Array]:
             first = middle
 
 
+class _Part(NamedTuple):
+    file: str
+    rows: Rows
+    first: int
+    last: int
+    values: int
+    classes: Classes | None
+
+
+def _keep(keep: Keeper, truth: bool, lines: Lines) -> _Part | None:
+    block, labels = _load(lines)
+    if not len(labels):
+        return None
+    ends = int(block.indices.min(initial=1)), int(block.indices.max(initial=1))
+    classes = keep_classes(pa.array(labels), keep) if truth else None
+    return _Part(lines.file.name, keep(sp.csr_array(block)), *ends, block.nnz, classes)
+
+
 def parse_libsvm(
     files: Sequence[File], options: Options, runtime: Runtime, fitted_names: Sequence[str] | None
 ) -> Parsed:
@@ -58,35 +80,29 @@ def parse_libsvm(
     options.allow("a LIBSVM file", "truth", "encoding")
     if options.graph or options.truth not in (None, "label"):
         raise ValueError(f"A LIBSVM file holds features, and a label for {flag('truth', 'label')}.")
-    data, indices = Spool(runtime, "data", (), float), Spool(runtime, "indices", (), np.int32)
-    indptr, truth = Spool(runtime, "indptr", (), np.int64), TruthSpool(runtime)
-    indptr.append(np.zeros(1, np.int64))
-    first, last, lengths = 1, 1, dict.fromkeys([file.name for file in files], 0)
-    for piece in (piece for file in files for piece in read_lines(file, options.encoding)):
-        block, labels = _load(piece)
-        lengths[piece.file.name] += len(labels)
-        first, last = block.indices.min(initial=first), block.indices.max(initial=last)
-        indptr.append(data.n + block.indptr[1:].astype(np.int64))
-        data.append(block.data)
-        indices.append(block.indices)
-        if options.truth:
-            truth.append(pa.array(labels))
-    if indptr.n == 1:
+    pieces = line_pieces(files, options.encoding, runtime)
+    convert = partial(_keep, keeper_for(pieces, runtime), bool(options.truth))
+    if not (parts := convert_pieces(pieces, convert, runtime)):
         raise ValueError(f"{files[0].name} has no rows.")
-    first, last = _span(int(first), int(last), fitted_names, files[0].name)
-    width, n = last - first + 1, indptr.n - 1
+    lengths = dict.fromkeys([file.name for file in files], 0)
+    for part in parts:
+        lengths[part.file] += part.rows.shape[0]
+    first, last = min(x.first for x in parts), max(x.last for x in parts)
+    first, last = _span(first, last, fitted_names, files[0].name)
+    width, n, values = last - first + 1, sum(lengths.values()), sum(x.values for x in parts)
     runtime.budget.require(BYTES_PER_NAME * width, f"{width:,} features", "Renumber the features")
-    columns = indices.finish().map(partial(_shift, first))
-    parts: dict[str, Any] = {"data": data.finish(), "indices": columns, "indptr": indptr.finish()}
-    rows: Rows | dict[str, Any] = {**parts, "width": width}
-    if data.n >= DENSE_FROM * n * width:
-        sparse = CsrRows(**parts, width=width)
-        rows = settle(keep(sparse.map(_dense, sparse=False), runtime), runtime)
+    blocks = [x.rows.map(partial(_shifted, first, width), tail=(width,)) for x in parts]
+    rows: Rows = StackedRows(blocks, grid_for((n, width), values))
+    if values >= DENSE_FROM * n * width:
+        rows = rows.map(_dense, sparse=False, grid=grid_for((n, width)))
+    if all(x.rows.in_memory for x in parts) and BYTES_PER_VALUE * values <= small_bytes(runtime):
+        rows = MemoryRows(rows.whole())
+    else:
+        rows = runtime.materialize(rows, "rows")
     return Parsed(
         rows,
         feature_names=[str(index) for index in range(first, last + 1)],
-        truth=truth.codes.finish() if options.truth else None,
-        classes=list(truth.classes) if options.truth else None,
+        **join_truth([part.classes for part in parts if part.classes], runtime),
         lengths=list(lengths.values()),
         description={
             "left_out": [["label", "the truth" if options.truth else "the LIBSVM label"]],
@@ -108,8 +124,8 @@ def _span(first: int, last: int, fitted_names: Sequence[str] | None, name: str) 
     return start, start + len(fitted_names) - 1
 
 
-def _shift(by: int, indices: Array) -> Array:
-    return indices - by
+def _shifted(first: int, width: int, block: Block) -> Block:
+    return sp.csr_array((block.data, block.indices - first, block.indptr), (block.shape[0], width))
 
 
 def _dense(block: Block) -> Array:

@@ -41,7 +41,7 @@ class _Footer(NamedTuple):
     row_bytes: dict[str, float]
     """Decoded, for each column."""
     nullable: set[str]
-    """The columns that may have a null or NaN in place of a number or a list."""
+    """The columns that may have a cell with nothing in it: a null, NaN or blank text."""
 
 
 @contextmanager
@@ -77,9 +77,8 @@ def _footer(may_pass: Callable[[Bounds], bool] | None, file: File) -> _Footer:
             # Encoded sizes say little, so values are counted too.
             sizes[name] += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
             known, flat = chunk.statistics, chunk.path_in_schema == name
-            # pandas saves integers as floats in just those files where some are missing.
-            floats = flat and chunk.physical_type not in ("INT32", "INT64", "BOOLEAN")
-            if floats or known is None or not known.has_null_count or known.null_count:
+            whole = not flat or chunk.physical_type in ("INT32", "INT64", "BOOLEAN")
+            if not whole or known is None or not known.has_null_count or known.null_count:
                 nullable.add(name)
             if may_pass and flat and known is not None and known.has_min_max:
                 bounds[name] = known.min, known.max
@@ -142,7 +141,9 @@ def parquet_table(
     every = dict.fromkeys(name for _, x in filled for name in x.schema.names)
     sample = _with_columns(_sample(filled), every) if filled else footers[0].schema.empty_table()
     lacking = {x: file for names, file in columns.items() for x in every.keys() - names}
-    nullable = set(lacking).union(*(footer.nullable for footer in footers))
+    # pandas saves integers as floats in just those files where some are missing.
+    types = Counter(x for x, _ in {(x.name, x.type) for _, its in filled for x in its.schema})
+    nullable = {x for x in types if types[x] > 1}.union(lacking, *(x.nullable for x in footers))
     runs = [(file, footer, run) for file, footer in filled for run in footer.runs]
 
     def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
@@ -157,7 +158,8 @@ def parquet_table(
         """Columns that need no parsing, in files that are too large to be simply kept."""
         if files[0].here or sum(run.size for *_, run in runs) <= PIECE_BYTES:
             return False
-        kinds = {sample.schema.field(name).type for name in names if name in every}
+        wanted = set(names)
+        kinds = {x.type for _, its in filled for x in its.schema if x.name in wanted}
         return all(cells.is_number(kind) or cells.is_list(kind) for kind in kinds)
 
     saved = (sample.schema.pandas_metadata or {}).get("index_columns", [])
