@@ -64,7 +64,9 @@ def grid_for(shape: tuple[int, ...], nnz: int | None = None) -> Grid:
 
 def chunk_sizes(shape: Sequence[int], chunks: Sequence[int]) -> list[tuple[int, ...]]:
     """The sizes of the chunks along each axis."""
-    return [tuple(stop - start for _, start, stop in grid) for grid in map(Grid, shape, chunks)]
+    return [
+        tuple(x.stop - x.start for x in Grid(*axis)) for axis in zip(shape, chunks, strict=True)
+    ]
 
 
 class CsrRows(Rows):

@@ -11,7 +11,6 @@ import pyarrow as pa
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
 from distcluster.io.keeping import stacked
-from distcluster.io.spool import Spool
 from distcluster.storage.rows import Rows, overlaps
 
 STREAM_ROWS = 2**16  # Looking up one id reads its whole stream.
@@ -70,25 +69,3 @@ def join_ids(
     rows = itertools.accumulate((n for part in parts for n in part.rows), initial=0)
     words = itertools.accumulate((n for part in parts for n in part.words), initial=0)
     return vars(Ids(name, streams, list(rows), list(words)))
-
-
-class IdSpool:
-    def __init__(self, runtime: Runtime, name: str) -> None:
-        self.name = name
-        self._streams = Spool(runtime, "ids/streams", (), np.uint64)
-        self._row_edges, self._word_edges = [0], [0]
-
-    def append(self, values: Any) -> None:
-        for start in range(0, len(values), STREAM_ROWS):
-            table = pa.table({"id": values[start : start + STREAM_ROWS]})
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table)
-            # Arrow pads every message to eight bytes.
-            self._streams.append(np.frombuffer(sink.getvalue(), np.uint64))
-            self._row_edges.append(self._row_edges[-1] + len(table))
-            self._word_edges.append(self._streams.n)
-
-    def finish(self) -> Mapping[str, Any]:
-        """Return the fields of an `Ids`."""
-        return vars(Ids(self.name, self._streams.finish(), self._row_edges, self._word_edges))

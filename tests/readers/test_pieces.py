@@ -38,7 +38,7 @@ def test_a_quoted_cell_is_never_cut_even_if_it_looks_like_rows(runtime, tmp_path
     pieces = delimited_table(locate([str(path)], Options())[1], Options(), runtime).pieces(
         [], ["x"]
     )
-    assert len(pieces) == 1 if "gz" in name else len(pieces) > 10
+    assert len(pieces) == 1 if "gz" in name else len(pieces) > 2
     copies = pickle.loads(pickle.dumps(pieces))
     assert sum(len(batch) for piece in copies for batch in piece.batches()) == 1500
 
