@@ -88,7 +88,7 @@ def test_graphs_that_a_program_holds(opened):
 IDS = {
     "consecutive": lambda i: i - 7,
     "with gaps": lambda i: 3 * i,
-    "in two runs": lambda i: i + 10_000 * (i > 400),
+    "in two runs": lambda i: i + 50_000 * (i > 400),
     "far apart": lambda i: (i - 450) * 10**15,
     "unsigned": lambda i: np.uint64(2**63 + 5 * i),
     "words": lambda i: f"é{i}",

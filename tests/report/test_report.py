@@ -102,6 +102,24 @@ def test_a_graph_shows_its_hubs_and_the_edges_that_stay_inside():
     assert {"a3", "The spectrum"} <= Page(made.html).texts
 
 
+def test_a_graph_of_many_blocks_is_described_as_numpy_counts_it(monkeypatch):
+    monkeypatch.setattr("distcluster.storage.rows.MAX_BLOCK_ROWS", 64)
+    rng = np.random.default_rng(1)
+    pairs = rng.integers(0, 100, (3000, 2)) + 100 * (rng.random((3000, 2)) < 0.02)
+    pairs = np.vstack([pairs, 199 - pairs])
+    graph = read(pairs, graph=True)
+    model = SpectralClustering(2, random_state=0).fit(graph)
+    facts, labels = facts_of(report(model, graph)), np.asarray(model.labels_)
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    degrees = np.bincount(pairs.ravel())
+    for label, cluster in zip(facts["described"], facts["clusters"], strict=True):
+        own = np.where(labels == label, degrees, 0)
+        inside = 2 * (labels[pairs] == label).all(axis=1).sum() / own.sum()
+        assert cluster["inside"] == pytest.approx(inside, rel=1e-4)
+        hubs = np.argsort(-own, kind="stable")[:6].tolist()
+        assert cluster["hubs"] == [{"name": str(x), "degree": degrees[x]} for x in hubs]
+
+
 def test_of_many_clusters_a_selection_is_described():
     X = np.random.default_rng(0).random((3000, 2))
     made = report(KMeans(300, random_state=0).fit(X), X)

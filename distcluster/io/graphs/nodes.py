@@ -27,11 +27,22 @@ from distcluster.io.keeping import stacked
 from distcluster.io.options import listing
 from distcluster.io.tables import cells
 from distcluster.io.tables.columns import Table
-from distcluster.storage.rows import MAX_BLOCK_ROWS, Grid, Rows, Span, StackedRows, constant
+from distcluster.storage.rows import (
+    BLOCKS_TO_SHARE,
+    MAX_BLOCK_ROWS,
+    Grid,
+    JoinedRows,
+    Rows,
+    Span,
+    StackedRows,
+    constant,
+)
 
 TEXT = pa.large_string()
 WORD_BITS = 64
 MOST_BITS_PER_EDGE = 64  # Then the bitmap and its counts are as large as the edges themselves.
+MOST_JOINED = 8  # Blocks that are marked together name a word once, and still take only 16 MB.
+MOST_FLAGS_PER_ID = 16  # A byte for each possible id then takes no more than sorting does.
 SAMPLE_STRIDE = 4099  # A prime, so that no pattern in the order of the ids lines up with it.
 SAMPLES_PER_BUCKET = 64  # Buckets of about 260,000 ids, which differ in size by about an eighth.
 BYTES_PER_ID = 100  # In a task: the id, its entry in a hash table, its records and its number.
@@ -67,8 +78,7 @@ class Ends:
             values = np.column_stack([x.to_numpy() for x in ends])
             low, high = int(values.min()), int(values.max())
             sample = pa.array(values.ravel()[::SAMPLE_STRIDE].copy())
-            narrow = np.result_type(*map(np.min_scalar_type, (min(low, -1), -high - 1)))
-            values = values.astype(narrow if narrow.kind == "i" else values.dtype, copy=False)
+            values = values.astype(np.int32) if max(-low, high) < 2**31 else values
             return cls(in_blocks(keep, values), kind, sample, low=low, high=high)
         coded = pa.concat_arrays(ends).dictionary_encode()
         texts, values = coded.dictionary, coded.indices.to_numpy().reshape(2, -1).T.copy()
@@ -78,12 +88,20 @@ class Ends:
         )
         return cls(in_blocks(keep, values), kind, sample, keep(_as_block(texts)), numeric=numeric)
 
-    def coded(self, kind: Any) -> tuple[Any, Array]:
-        """The distinct ids, as this type, and the place of each end among them."""
+    def distinct(self, kind: Any) -> Any:
+        """Each id once, as this type."""
         if self.texts:
-            return _as_arrow(self.texts.whole()), self.values.whole()
+            return _as_arrow(self.texts.whole())
+        values = np.sort(self.values.whole(), axis=None)  # Far quicker than a hash table.
+        return pa.array(values[np.r_[True, values[1:] != values[:-1]]]).cast(kind)
+
+    def replaced(self, numbers: Array) -> Array:
+        """The ends, with one of these numbers in the place of each of the `distinct` ids."""
+        if self.texts:
+            return np.asarray(numbers.take(self.values.whole()))
         coded = pa.array(self.values.whole().ravel()).dictionary_encode()
-        return coded.dictionary.cast(kind), coded.indices.to_numpy().reshape(-1, 2)
+        (found := np.empty_like(numbers))[np.argsort(coded.dictionary.to_numpy())] = numbers
+        return np.asarray(found.take(coded.indices.to_numpy().reshape(-1, 2)))
 
 
 def _ids(column: Any, name: str) -> Any:
@@ -149,15 +167,18 @@ def number_nodes(
 
 
 def _offsets(first: Any, ids: Array) -> Array:
-    return np.subtract(ids, first, dtype=first.dtype, casting="unsafe").view(np.int64)
+    offsets: Array = np.subtract(ids, first, dtype=first.dtype, casting="unsafe")
+    return offsets.view(np.int64)
 
 
 def _by_bitmap(
     offsets: Rows, first: Any, possible: int, runtime: Runtime
 ) -> tuple[Rows, list[KeptIds]]:
-    grid = Grid.of(-(-possible // WORD_BITS), WORD_BITS)
-    clear = constant(0, grid, np.uint64)
-    bitmap = reduce_at(runtime, "find nodes", np.bitwise_or, clear, _marks, offsets)
+    joined = JoinedRows(offsets, int(np.clip(len(offsets.grid) // BLOCKS_TO_SHARE, 1, MOST_JOINED)))
+    # Every source may mark every word of a target, and one task takes in all those marks.
+    grid = Grid.of(-(-possible // WORD_BITS), max(WORD_BITS, len(joined.grid)))
+    clear, marks = constant(0, grid, np.uint64), partial(_marks, possible)
+    bitmap = reduce_at(runtime, "find nodes", np.bitwise_or, clear, marks, joined)
     kernel = partial(_marked, runtime.keeper(len(grid)), first)
     nodes = runtime.run("list nodes", kernel, grid, bitmap, merge=operator.add)
     starts = list(itertools.accumulate((sum(x.rows) for x in nodes), initial=0))
@@ -174,8 +195,13 @@ def _word_and_bit(offsets: Array) -> tuple[Array, Array]:
     return offsets >> 6, np.uint64(1) << (offsets & WORD_BITS - 1).view(np.uint64)
 
 
-def _marks(offsets: Array) -> tuple[Array, Array]:
-    return _word_and_bit(np.sort(offsets, axis=None))  # Far quicker than sorting records.
+def _marks(possible: int, offsets: Array) -> tuple[Array, Array]:
+    if possible > MOST_FLAGS_PER_ID * offsets.size:
+        return _word_and_bit(np.sort(offsets, axis=None))  # Far quicker than sorting records.
+    flags = np.zeros(possible + -possible % WORD_BITS, bool)
+    flags[offsets] = True
+    words = np.packbits(flags, bitorder="little").view(np.uint64)
+    return np.flatnonzero(words), words[words > 0]
 
 
 def _marked(keep: Keeper, first: Any, span: Span, words: Array) -> list[KeptIds]:
@@ -192,7 +218,8 @@ def _with_counts(starts: list[int], span: Span, words: Array) -> Array:
 def _bits_before(offsets: Array, counted: Halo) -> Array:
     word, bit = _word_and_bit(offsets)
     found = counted[word]
-    return (found[..., 1] + np.bitwise_count(found[..., 0] & bit - 1)).view(np.int64)
+    numbers: Array = found[..., 1] + np.bitwise_count(found[..., 0] & bit - 1)
+    return numbers.view(np.int64)
 
 
 class _Bucket(NamedTuple):
@@ -215,9 +242,8 @@ def _by_sorting(
     splitters = sample[::SAMPLES_PER_BUCKET].unique()[1:]
     buckets, sources = Grid(len(splitters) + 1, 1), Grid(len(pieces) * PLACES, PLACES)
     most = 2 * max(SAMPLE_STRIDE * SAMPLES_PER_BUCKET, *(x.values.shape[0] for x in pieces))
-    run, send = (
-        partial(x, task_bytes=BYTES_PER_ID * most) for x in (runtime.run, partial(shuffle, runtime))
-    )
+    run = partial(runtime.run, task_bytes=BYTES_PER_ID * most)
+    send = partial(shuffle, runtime, task_bytes=BYTES_PER_ID * most)
 
     requests = send("find nodes", partial(_ask, pieces, kind, splitters), sources, targets=buckets)
     sort = partial(_sort, runtime.keeper(2 * len(buckets)), order, guessed, table.name)
@@ -236,7 +262,7 @@ def _by_sorting(
 
 
 def _ask(pieces: Sequence[Ends], kind: Any, splitters: Any, span: Span) -> Records:
-    ids = pieces[span.number].coded(kind)[0]
+    ids = pieces[span.number].distinct(kind)
     buckets = pc.search_sorted(splitters, ids.cast(splitters.type), side="right")
     places = span.start + np.arange(len(ids))
     return [buckets.to_numpy().astype(np.int32), places, _as_block(ids)]
@@ -272,6 +298,6 @@ def _answer(buckets: Sequence[_Bucket], starts: list[int], span: Span) -> Record
 
 
 def _numbered(keep: Keeper, pieces: Sequence[Ends], span: Span, answers: Records) -> list[Rows]:
-    numbers, piece = np.empty(len(answers[0]), np.int64), pieces[span.number]
+    numbers = np.empty(len(answers[0]), np.int64)
     numbers[answers[0] - span.start] = answers[1]
-    return [in_blocks(keep, numbers[piece.coded(piece.kind)[1]])]
+    return [in_blocks(keep, pieces[span.number].replaced(numbers))]
