@@ -48,7 +48,7 @@ _EXAMPLES = {
     ],
     "predict": [
         "run.zarr new.csv --labels new_labels.csv",
-        "run.zarr s3://bucket/events/ --labels s3://bucket/labels/",
+        "run.zarr s3://bucket/events/ --labels s3://bucket/labels/ --keep-columns user,day",
     ],
     "report": ["run.zarr -o report.html"],
 }

@@ -96,3 +96,13 @@ def test_other_files_are_refused_before_the_work(summary_of, refusal):
     Path("out/part-000001.parquet").write_text("mine")
     assert "did not write it" in refusal(f"{FIT} --labels out/ --overwrite")
     assert Path("out/part-000001.parquet").read_text() == "mine"
+
+
+def test_columns_can_be_kept_without_a_new_fit(summary_of, refusal, rows):
+    rows.assign(day=pd.Timestamp("2020-01-02")).to_parquet("rows.parquet")
+    assert "--labels" in refusal(f"{FIT} --keep-columns day")
+    summary_of(FIT)
+    assert summary_of(f"{FIT} --labels out/ --keep-columns day,b")["status"] == "already finished"
+    assert_exported(rows)
+    kept = pd.read_parquet("out")[["day", "b"]]
+    pd.testing.assert_frame_equal(kept, pd.read_parquet("rows.parquet")[["day", "b"]])
