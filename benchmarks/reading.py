@@ -3,7 +3,7 @@
     python -m benchmarks.reading --gigabytes 5
 
 Each reading runs in a fresh process, after its imports, with the input in the page cache.
-pyarrow only parses, and keeps nothing; distcluster also makes rows and writes them to its store.
+pyarrow only parses, and keeps nothing; distcluster also makes rows, and keeps those of text.
 """
 
 import argparse
@@ -80,7 +80,7 @@ WRITERS = {"csv": write_csv, "parquet": write_parquet, "edges": write_edges, "za
 def with_distcluster(case: str, path: Path) -> int:
     with Runtime() as runtime:
         rows = open_dataset(read(path, graph=case == "edges"), runtime).rows
-        if case == "zarr":  # It is read in place, so only a pass reads it.
+        if case in ("zarr", "parquet"):  # It is read in place, so only a pass reads it.
             return runtime.run("count", len, rows, merge=int.__add__)
         return rows.shape[0]
 
