@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from distcluster import KMeans
 from distcluster.engine.runtime import Runtime
 from distcluster.io.files import locate
 from distcluster.io.options import Options
@@ -60,6 +61,12 @@ def test_parquet_is_read_in_place(opened, parquet, X, assert_rows, group_rows):
     rows = opened(parquet(group_rows)).rows
     assert isinstance(rows, TableRows)
     assert_rows(pickle.loads(pickle.dumps(rows)), X)
+
+
+def test_a_fit_in_place_gives_the_labels_of_the_array(parquet, X, monkeypatch):
+    monkeypatch.setattr("distcluster.io.tables.parquet._batch_rows", lambda *_: 5000)
+    fits = [KMeans(3, random_state=0).fit(source) for source in (parquet(9000), X)]
+    np.testing.assert_array_equal(*(np.asarray(fit.labels_) for fit in fits))
 
 
 def test_consecutive_blocks_decode_a_row_group_once(opened, parquet, monkeypatch):

@@ -129,13 +129,13 @@ def _passing(batch: Any, filters: Any, options: Options) -> Any:
     """Whether each row meets all the terms of any of the filters."""
     every = pa.repeat(True, len(batch))
     each = (
-        functools.reduce(pc.and_, (_meets(batch, *term, options) for term in terms), every)
+        functools.reduce(pc.and_, (_meets(batch, options, *term) for term in terms), every)
         for terms in filters
     )
     return functools.reduce(pc.or_, each)
 
 
-def _meets(batch: Any, name: str, operator: str, value: Any, options: Options) -> Any:
+def _meets(batch: Any, options: Options, name: str, operator: str, value: Any) -> Any:
     """As in pyarrow, a missing value meets no comparison."""
     column, many = cells.decoded(batch[name]), operator in ("in", "not in")
     try:

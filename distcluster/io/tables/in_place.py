@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from distcluster.arrays import Array, Block
 from distcluster.io.tables.cells import CellError
 from distcluster.io.tables.pieces import Piece
-from distcluster.storage.rows import Grid, Rows, overlaps, stack
+from distcluster.storage.rows import Grid, Rows, overlaps
 
 
 class _Cursor(threading.local):
@@ -40,12 +41,13 @@ class TableRows(Rows):
         self.grid = Grid.of(self.edges[-1], width)
 
     def read(self, start: int, stop: int) -> Block:
-        return stack([x for part in overlaps(self.edges, start, stop) for x in self._of(*part)])
+        parts = [x for part in overlaps(self.edges, start, stop) for x in self._of(*part)]
+        return np.concatenate(parts)  # Also of one, which may be a view of all of Arrow's batch.
 
     def _of(self, number: int, start: int, stop: int) -> Iterator[Array]:
         place, self._cursor.place = self._cursor.place, None
         if place is None or place[0] != number or place[1] > start:
-            place = number, 0, (), self.pieces[number].batches()
+            place = number, 0, pa.table({}), self.pieces[number].batches()
         _, at, batch, batches = place
         while start < stop:
             while at + len(batch) <= start:
