@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from distcluster.arrays import Array, Block
 from distcluster.base.survey import Gaps, gaps_in
 from distcluster.engine.runtime import Runtime
+from distcluster.io.dataset import place_of
 from distcluster.storage.rows import Grid, Rows, stack
 
 COLUMNS_SHOWN = 5  # More would not fit in a line.
@@ -30,7 +31,9 @@ class Places:
     """The reader's, of which some may say why values are missing."""
 
     def refusal(self, gaps: Gaps, among: str = "") -> MissingValuesError:
-        first = "; ".join(f"{self._row(i)}, column {self._column(j)}" for i, j in gaps.places)
+        first = "; ".join(
+            f"{place_of(i, self.origins)}, column {self._column(j)}" for i, j in gaps.places
+        )
         return MissingValuesError(
             f"The input has {_counted(gaps.by_column.sum(), 'missing value')} (NaN or infinity) in "
             f"{_counted(gaps.rows, 'row')}{among}, first at {first}"
@@ -48,12 +51,6 @@ class Places:
         return (
             f"Skipped {_counted(gaps.rows, 'row')} with missing values: {', '.join(costs)}{more}."
         )
-
-    def _row(self, i: int) -> str:
-        if not self.origins:
-            return f"row {i}"
-        name, first = next(origin for origin in reversed(self.origins) if origin[1] <= i)
-        return f"{name}, row {i - first + 1:,}"
 
     def _column(self, j: int) -> str:
         return str(j) if self.columns is None else repr(str(self.columns[j]))

@@ -106,7 +106,7 @@ KMEANS = [
 GMM = [
     _count("n_components"),
     _MAX_CLUSTERS,
-    flag("covariance_type", "(default: full)", choices=["full", "tied", "diag", "spherical"]),
+    flag("covariance_type", "full (default), tied, diag or spherical", "TYPE"),
     flag("reg_covar", "added to each variance (default: auto, a floor)", "X", type=auto_or(float)),
     flag("init_params", "'kmeans' (default) or 'random', for rows drawn at random", "HOW"),
     *(
@@ -122,8 +122,8 @@ SPECTRAL = [
     _MAX_CLUSTERS,
     flag(
         "affinity",
-        "'auto' (default) takes neighbours, or landmarks for large inputs; 'rbf' is exact",
-        choices=["auto", "rbf", "nearest_neighbors", "landmarks", "precomputed"],
+        "nearest_neighbors, landmarks, rbf (exact) or precomputed (default: chosen by size)",
+        "NAME",
     ),
     _METRIC,
     flag("gamma", "use the kernel exp(-gamma d^2), not local scales", "X", type=float),
@@ -202,4 +202,5 @@ PAGE = flag("output", "where the report goes", "FILE.html", "-o", required=True)
 
 
 def labels(required: bool) -> Flag:
-    return flag("labels", "export the labels as .csv, .parquet or .npy", "FILE", required=required)
+    text = "export the labels to a .csv, .parquet or .npy file, or to a Parquet folder DIR/"
+    return flag("labels", text, "PATH", required=required)

@@ -12,17 +12,16 @@ from distcluster.engine.memory import LIBRARIES
 from distcluster.engine.passes import TASK_BYTES
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
+from distcluster.io.formats import FORMATS
 from distcluster.io.source import open_dataset
 from distcluster.report.summary import described
+from distcluster.spectral.affinity.kinds import AFFINITIES
 from distcluster.spectral.embedding import vectors_wanted
 from distcluster.spectral.matrices.tiles import packed_grid, tile_grid
 from distcluster.storage.rows import size_of
 from distcluster.storage.store import Store
 
-READ_IN_PLACE = ("zarr", "npy", "hdf5", "array")
-BYTES_PER_NEIGHBOR = 13  # With the edges that point back.
 BYTES_PER_LISTED_EDGE = 16  # A 32-bit column and weight, in each direction.
-LANDMARK_BYTES_PER_ROW = 44  # The numbers and weights of its nearest landmarks, and an offset.
 SOLVER_BLOCKS = 6  # The tall float64 matrices that a solver and its checkpoints hold at once.
 
 
@@ -39,18 +38,18 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
         require_enough(n, "k", k)
         block = size_of(rows.block(rows.grid.span(0)))
 
-    size = block * rows.shape[0] // rows.grid.step
-    copied = dataset.layout or dataset.description["format"] not in READ_IN_PLACE
-    parts = {"copy of the input": size if copied else 0}
+    size, half = block * rows.shape[0] // rows.grid.step, runtime.budget.half
+    form = FORMATS.get(dataset.description["format"])
+    copied = dataset.layout or not (form is None or form.in_place or (rows.costly and size < half))
+    parts, dense = {"copy of the input": size if copied else 0}, _is_dense(dataset, affinity)
     if affinity:
         parts |= _spectral_bytes(model, dataset, affinity, k, size)
     widths = [vectors_wanted(n, k) if name == "embedding" else 2 for name in outputs]
     parts["results"] = 4 * n * (2 + sum(widths))  # The labels are in the work and in the result.
     # A dense affinity is streamed, and all else is cached as far as the limit allows.
     cached = size + sum(parts.values()) - parts["copy of the input"]
-    cached -= parts["affinity"] if affinity == "rbf" else 0
+    cached -= parts["affinity"] if dense else 0
     tasks = runtime.threads * (TASK_BYTES + 2 * block)
-    half = runtime.budget.half
     memory = (
         LIBRARIES
         + min(cached, half)
@@ -61,7 +60,7 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
     disk, free = sum(parts.values()), Store(model.work_dir or ".").free_bytes()
     warnings = []
     if disk > free:
-        advice = "--affinity landmarks, --no-store-affinity or " * (affinity == "rbf")
+        advice = "--affinity landmarks, --no-store-affinity or " * dense
         warnings.append(f"That is more disk than is free. Use {advice}--work-dir on a larger disk.")
     if memory > runtime.budget.limit:
         warnings.append(f"That is more memory than the limit. Allow {format_bytes(memory)}.")
@@ -72,7 +71,7 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
             "count": len(rows.grid),
             "rows": rows.grid.step,
             "bytes": block,
-            "tiles": len(packed_grid(tile_grid(n))) if _is_dense(dataset, affinity) else 0,
+            "tiles": len(packed_grid(tile_grid(n))) if dense else 0,
         },
         "memory": {"estimate": memory, "limit": runtime.budget.limit},
         "disk": {
@@ -86,25 +85,20 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
 
 
 def _is_dense(dataset: Dataset, affinity: str | None) -> bool:
-    given = affinity == "precomputed" and not (dataset.edges or dataset.rows.sparse)
-    return given or affinity in ("rbf", "function")
+    if affinity == "precomputed":
+        return not (dataset.edges or dataset.rows.sparse)
+    return bool(affinity and AFFINITIES[affinity].dense)
 
 
 def _spectral_bytes(
     model: Estimator, dataset: Dataset, affinity: str, k: int, size: int
 ) -> dict[str, int]:
-    n = dataset.n_samples
-    if affinity == "landmarks":  # Its eigenvectors are computed from the factor when read.
-        return {"affinity": LANDMARK_BYTES_PER_ROW * n}
-    if _is_dense(dataset, affinity):
-        grid = packed_grid(tile_grid(n))
-        stored = 4 * grid.n * grid.step * model.store_affinity
-    elif affinity == "nearest_neighbors":
-        stored = BYTES_PER_NEIGHBOR * model.n_neighbors * n
+    n, kind = dataset.n_samples, AFFINITIES.get(affinity)
+    if kind or _is_dense(dataset, affinity):
+        stored = (kind or AFFINITIES["rbf"]).disk_bytes(n, model)
     else:
         stored = BYTES_PER_LISTED_EDGE * dataset.rows.shape[0] if dataset.edges else 2 * size
-    return {
-        "affinity": stored,
-        "eigenvectors": SOLVER_BLOCKS * 8 * n * vectors_wanted(n, k),
-        "training rows": 0 if affinity == "precomputed" else 2 * size,
-    }
+    if kind and kind.factored:
+        return {"affinity": stored}
+    vectors = SOLVER_BLOCKS * 8 * n * vectors_wanted(n, k)
+    return {"affinity": stored, "eigenvectors": vectors, "training rows": 2 * size if kind else 0}

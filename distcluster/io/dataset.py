@@ -82,11 +82,6 @@ class Dataset:
         """The number of rows that a result has."""
         return self.edges.n_nodes if self.edges else self.rows.shape[0]
 
-    def place(self, row: int) -> str:
-        """Name a row as every message does: by its file, and counted from 1 within it."""
-        name, first = next(origin for origin in reversed(self.origins) if origin[1] <= row)
-        return f"{name}, row {row - first + 1:,}"
-
     def present(self, name: str, result: Rows, runtime: Runtime) -> Any:
         """Return a result with a row per sample in the form that suits the input."""
         if self.row_chunks is None:
@@ -101,6 +96,14 @@ def id_texts(ids: Any) -> list[str]:
     return [
         "" if x is None else x.hex() if isinstance(x, bytes) else str(x) for x in ids.to_pylist()
     ]
+
+
+def place_of(row: int, origins: Sequence[tuple[str, int]]) -> str:
+    """Name a row as every message does: by its file, and counted from 1 within it."""
+    if not origins:
+        return f"row {row}"
+    name, first = next(origin for origin in reversed(origins) if origin[1] <= row)
+    return f"{name}, row {row - first + 1:,}"
 
 
 def origins_of(names: Iterable[str], lengths: Sequence[int]) -> list[tuple[str, int]]:

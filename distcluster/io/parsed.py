@@ -6,7 +6,7 @@ from typing import Any
 
 from distcluster.engine.runtime import Runtime
 from distcluster.io.blocks import CsrRows
-from distcluster.io.dataset import Dataset, Edges, even_chunks, origins_of
+from distcluster.io.dataset import Dataset, Edges, even_chunks, origins_of, place_of
 from distcluster.io.ids import Ids
 from distcluster.io.keeping import settle, sparse_rows
 from distcluster.storage.rows import Grid, Rows
@@ -64,7 +64,7 @@ class Parsed:
             origins=origins_of(dict.fromkeys(names), self.lengths),
         )
         if self.empty:
-            count, first = self.empty["count"], dataset.place(self.empty["first"])
+            count, first = self.empty["count"], place_of(self.empty["first"], dataset.origins)
             dataset.notes.append(
                 f"{count:,} rows are empty, and get the label -1. The first is {first}."
                 if count > 1

@@ -17,7 +17,7 @@ from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
 from distcluster.kmeans.kernels.centers import Centers
-from distcluster.kmeans.seeding import plus_plus
+from distcluster.kmeans.seeding import plus_plus, uniform
 from distcluster.storage.rows import BLOCK_VALUES, Grid, Rows, Span, ThinnedRows, regridded
 
 MAX_VALUES = 2**25  # A sample that one worker can still hold: 128 MB in float32.
@@ -107,9 +107,7 @@ def _draw_block(
 ) -> list[tuple[Rows, Rows, int]]:
     weights = np.ones(block.shape[0]) if weights is None else weights
     chances = chance(block, weights)
-    chosen = np.flatnonzero(
-        np.random.default_rng([*stream, span.number]).random(len(weights)) < chances
-    )
+    chosen = np.flatnonzero(uniform(stream, span) < chances)
     rows, weights = block[chosen], weights[chosen] / np.minimum(chances[chosen], 1.0)
     return [(keep(rows), keep(weights), rows.nnz if sp.issparse(rows) else 0)]
 

@@ -37,7 +37,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     Lloyd's algorithm alone, and gives scikit-learn's result from the same start.
 
     A fit takes one pass to check the rows, two for the sample, one for each iteration and one for
-    the labels. The sample has 16 to 100 rows for each centre, and the client holds only the centres.
+    the labels. The sample has 16 to 100 rows for each centre, and the client holds only centres.
 
     Parameters
     ----------

@@ -15,7 +15,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.coreset import for_many_passes, search_work
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.lloyd import Lloyd, label
-from distcluster.kmeans.seeding import plus_plus
+from distcluster.kmeans.seeding import plus_plus, uniform
 from distcluster.kmeans.shortlists import Shortlisted, shortlists
 from distcluster.simd.frame import dense, squared_distances, squared_lengths
 from distcluster.storage.rows import MemoryRows, Rows, Span
@@ -119,7 +119,7 @@ def _members(
     clusters: Array, k: int, stream: list[int], span: Span, block: Block, labels: Array
 ) -> tuple[Array, Array]:
     """Each of these clusters' rows with the largest random key, which is -1 if it has none."""
-    keys = np.append(np.random.default_rng([*stream, 1 + span.number]).random(len(labels)), -1)
+    keys = np.append(uniform([*stream, 1], span), -1)
     order, member = np.argsort(keys[:-1]), np.full(k, -1)
     member[labels[order]] = order
     return keys[member[clusters]], dense(block[member[clusters]])

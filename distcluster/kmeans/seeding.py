@@ -16,6 +16,13 @@ from distcluster.storage.rows import Span, constant, stack
 TINY = 1e-250  # Once every row lies on a centre, they are drawn by their weights alone.
 
 
+def uniform(stream: Sequence[int], span: Span) -> Array:
+    """A random number in [0, 1) for each row, which is the same however rows are cut in blocks."""
+    return np.random.Generator(np.random.PCG64(stream).advance(span.start)).random(
+        span.stop - span.start
+    )
+
+
 class Drawn(NamedTuple):
     """The rows whose keys are largest, which is a draw without replacement (Efraimidis, 2006)."""
 
@@ -35,7 +42,7 @@ class Drawn(NamedTuple):
         weights: Array,
         scores: Array,
     ) -> Drawn:
-        noise = np.random.default_rng([*stream, span.number]).standard_exponential(len(scores))
+        noise = -np.log(uniform(stream, span) + TINY)
         return cls(scores / noise, block, weights, float(scores.sum())).largest(count)
 
     def largest(self, count: int) -> Drawn:

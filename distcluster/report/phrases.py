@@ -5,17 +5,12 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from distcluster.spectral.affinity.kinds import AFFINITIES
+
 Values = Mapping[str, Any]
 
 TIE = "\N{NO-BREAK SPACE}"
 NAMES_LISTED = 12  # About two lines of a terminal.
-AFFINITIES = {
-    "rbf": "the exact dense affinity (rbf)",
-    "nearest_neighbors": "a graph of nearest neighbours",
-    "landmarks": "landmarks",
-    "precomputed": "the given graph or affinity",
-    "function": "a function's affinity",
-}
 
 
 def number(value: float | None) -> str:
@@ -69,8 +64,10 @@ def reading(read: Values) -> Iterator[tuple[str, str | None]]:
 
 def method(summary: Values) -> str:
     given = summary["parameters"]
-    if summary["affinity"]:
-        name = f"spectral clustering on {AFFINITIES[summary['affinity']]}"
+    if kind := AFFINITIES.get(summary["affinity"]):
+        name = f"spectral clustering on {kind.description}"
+    elif summary["affinity"]:
+        name = "spectral clustering on the given graph or affinity"
     elif "covariance_type" in given:
         name = f"a Gaussian mixture with {given['covariance_type']} covariances"
     else:

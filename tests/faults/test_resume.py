@@ -1,4 +1,5 @@
 import errno
+import itertools
 from pathlib import Path
 
 import dask
@@ -49,7 +50,8 @@ def test_finished_tiles_are_not_computed_again(cases, dying, tmp_path, monkeypat
 
     with dask.config.set(scheduler="sync"):
         unbroken = calls(work_dir=tmp_path / "unbroken")
-        with dying(lambda _, path: path.endswith("packed/c.4.0")):
+        tiles = itertools.count()
+        with dying(lambda _, path: "packed/c." in path and next(tiles) == 4):
             calls(work_dir=tmp_path / "broken")
         assert calls(work_dir=tmp_path / "broken") == unbroken - 4
 

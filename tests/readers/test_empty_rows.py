@@ -94,7 +94,9 @@ def test_files_of_arrays_and_of_libsvm_have_origins_too(opened, text, tmp_path):
         np.save(tmp_path / name, np.ones((n, 2)))
         text("1 1:2 2:3\n" * n, name.replace("npy", "svm"))
     for suffix in ("npy", "svm"):
-        assert opened(tmp_path / f"*.{suffix}").place(4) == f"{tmp_path}/2.{suffix}, row 3"
+        assert (
+            place_of(4, opened(tmp_path / f"*.{suffix}").origins) == f"{tmp_path}/2.{suffix}, row 3"
+        )
 
 
 def test_empty_rows_of_an_edge_list_are_no_edges(opened, as_input):
