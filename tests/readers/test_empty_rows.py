@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from distcluster.engine.runtime import Runtime
+from distcluster.io.dataset import place_of
 from distcluster.io.source import open_dataset
 
 
