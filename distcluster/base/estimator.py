@@ -25,11 +25,12 @@ from distcluster.base.inputs import (
     require_rows,
 )
 from distcluster.base.missing import MissingValuesError, Places, apply_where_complete
-from distcluster.base.preparation import Preparation, widened, working_type
+from distcluster.base.preparation import Preparation
 from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.dask_input import map_rows
 from distcluster.io.dataset import Dataset
 from distcluster.io.source import PACKAGE, open_dataset
+from distcluster.simd.casts import working_type
 from distcluster.storage.rows import Grid, Rows, places, slice_rows, stack
 
 
@@ -123,9 +124,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(dataset.feature_names, object)
         return results
 
-    def _prepare(self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None) -> Prepared:
+    def _prepare(
+        self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None, briefly: bool = False
+    ) -> Prepared:
         kept = self._preparation if self._resumes else None
-        prepared = prepare(runtime, dataset, sample_weight, self, kept)
+        prepared = prepare(runtime, dataset, sample_weight, self, kept, briefly)
         self._preparation = prepared.preparation
         self.notes_ += prepared.notes
         return prepared
@@ -162,8 +165,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str) -> Rows:
         """One of `_outputs` for each of a dataset's rows, computed when it is read."""
-        output, rows = self._outputs()[name], widened(dataset.rows)
-        dtype = output.dtype or rows.dtype
+        output, rows = self._outputs()[name], dataset.rows
+        dtype = output.dtype or working_type(rows.dtype)
         guarded = self._guarded(output, dtype, places_of(dataset))
         empty = [dataset.empty] if dataset.empty else []
         return rows.map(

@@ -24,6 +24,8 @@ class Prepared:
     preparation: Preparation
     selection: Selection | None
     notes: list[str]
+    compact: Rows
+    """The rows of `data` in the form to copy them in."""
 
     def restore(self, result: Rows) -> Rows:
         """Give a result a row for each of the input's, also those that were skipped."""
@@ -36,15 +38,20 @@ def prepare(
     sample_weight: Any,
     options: Any,
     preparation: Preparation | None = None,
+    briefly: bool = False,
 ) -> Prepared:
     """Apply the `missing`, `standardize`, `pca` and `metric` of the estimator `options`.
 
-    A fit that carries on from another passes that one's `preparation`.
+    A fit that carries on from another passes that one's `preparation`. One that reads its rows
+    only `briefly` gets them prepared at each reading, and what was `seen` of them before that.
     """
     require_rows(dataset)
-    rows = widened(dataset.rows)
-    weights = open_weights(runtime, sample_weight, rows.shape[0])
-    rows, selection, notes = runtime.cached(rows), None, []
+    weights = open_weights(runtime, sample_weight, dataset.rows.shape[0])
+    # Narrow rows are kept as they are, since widening a block takes less time than fetching it.
+    given = runtime.cached(
+        dataset.rows if dataset.rows.dtype.itemsize < 4 else widened(dataset.rows)
+    )
+    rows, selection, notes = widened(given), None, []
     seen = survey(runtime, rows, weights)
     if seen.gaps and seen.gaps.rows:
         if gaps := gaps_of(runtime, dataset) if dataset.empty else seen.gaps:
@@ -55,8 +62,8 @@ def prepare(
             advice = f" {notes[0]} Leave those columns out." if notes else ""
             raise ValueError(f"No row is left.{advice}")
         selection = Selection(runtime, rows.map(complete, tail=(), dtype=bool, sparse=False))
-        rows, weights = Selected(rows, selection), weights and Selected(weights, selection)
-        seen = survey(runtime, rows, weights)
+        given, weights = Selected(given, selection), weights and Selected(weights, selection)
+        seen = survey(runtime, rows := widened(given), weights)
     if not seen.columns.weight:
         raise ValueError(
             "sample_weight must contain at least one non-zero weight, but all are zero."
@@ -75,11 +82,13 @@ def prepare(
         wanted = Recipe(options.standardize, options.pca, cosine, literal)
         preparation = wanted.fit(runtime, Data(rows, weights), seen)
     if preparation.changes(rows.sparse):
-        if isinstance(rows, CachedRows):  # From here on it is the prepared rows that are read.
-            rows = rows.uncached()
-        rows = runtime.cached(preparation.applied(rows))
-        seen = survey(runtime, rows, weights)
-    return Prepared(Data(rows, weights), seen, preparation, selection, notes)
+        if isinstance(given, CachedRows) and not briefly:  # The prepared rows take their place.
+            given = given.uncached()
+        rows = preparation.applied(given)
+        if not briefly:
+            seen = survey(runtime, rows := runtime.cached(rows), weights)
+    compact = preparation.compact(given) if briefly else rows
+    return Prepared(Data(rows, weights), seen, preparation, selection, notes, compact)
 
 
 def places_of(dataset: Dataset) -> Places:

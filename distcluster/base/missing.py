@@ -11,6 +11,7 @@ from distcluster.arrays import Array, Block
 from distcluster.base.survey import Gaps, gaps_in
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import place_of
+from distcluster.simd.casts import widen
 from distcluster.storage.rows import Grid, Rows, stack
 
 COLUMNS_SHOWN = 5  # More would not fit in a line.
@@ -149,7 +150,7 @@ def apply_where_complete(
     empty: Array | None = None,
 ) -> Array:
     """Apply a function of rows to a block that may have gaps, and whose rows have these numbers."""
-    if (mask := complete(block)).all():
+    if (mask := complete(block := widen(block))).all():
         return function(block)
     if (
         not skip

@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,21 +13,13 @@ from distcluster.base.em import Data
 from distcluster.base.pca import principal_axes
 from distcluster.base.survey import Survey
 from distcluster.engine.runtime import Runtime
-from distcluster.simd.frame import dense, unit_rows
+from distcluster.simd.casts import READ_AS_THEY_ARE, converted, unit_rows, widen, working_type
+from distcluster.simd.frame import dense
 from distcluster.storage.rows import Grid, Rows
 
 SWAMPING_SHARE = 0.95  # Of the variance, at which the other columns hardly move a label.
 DENSE_SHARE = 0.25  # With more of their values present, rows take little more room when dense.
 FAR = 30  # A mean of so many times the rows' spread costs their expanded squares three digits.
-
-
-def working_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The narrower of float32 and float64 that holds every value."""
-    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
-
-
-def widen(block: Block) -> Block:
-    return block.astype(working_type(block.dtype), copy=False)
 
 
 def widened(rows: Rows) -> Rows:
@@ -61,9 +54,10 @@ class Preparation:
         return self.dense or (self.mean is not None and np.mean(self.mean != 0) > DENSE_SHARE)
 
     def __call__(self, block: Block) -> Block:
-        block = widen(dense(block) if self.densifies(sp.issparse(block)) else block)
-        block = self.affine(block).astype(block.dtype, copy=False)
-        return unit_rows(block) if self.unit else block
+        block = dense(block) if self.densifies(sp.issparse(block)) else block
+        if self.mean is not None:
+            block = self.affine(widen(block)).astype(working_type(block.dtype), copy=False)
+        return unit_rows(block) if self.unit else widen(block)
 
     def affine(self, block: Block) -> Block:
         if self.mean is None:
@@ -96,11 +90,20 @@ class Preparation:
         return float(np.log(np.abs(sides)).sum())
 
     def applied(self, rows: Rows) -> Rows:
+        mapped = partial(rows.map, self, dtype=working_type(rows.dtype))
         if self.components is not None:
-            return rows.map(self, tail=self.components.shape[1:], sparse=False)
+            return mapped(tail=self.components.shape[1:], sparse=False)
         if not self.densifies(rows.sparse):
-            return rows.map(self)
-        return rows.map(self, sparse=False, grid=Grid.of(*rows.shape))
+            return mapped() if self.changes(rows.sparse) else widened(rows)
+        return mapped(sparse=False, grid=Grid.of(*rows.shape))
+
+    def compact(self, rows: Rows) -> Rows:
+        """As `applied`, for a working copy: 8-bit and float16 rows stay about as they are."""
+        if rows.sparse or self.mean is not None or not np.can_cast(rows.dtype, np.float16):
+            return self.applied(rows)
+        if rows.dtype in READ_AS_THEY_ARE and not self.unit:
+            return rows
+        return rows.map(partial(converted, dtype=np.float16, unit=self.unit), dtype=np.float16)
 
 
 class Recipe(NamedTuple):

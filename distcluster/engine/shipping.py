@@ -36,15 +36,22 @@ def identity[Value](value: Value) -> Value:
     return value
 
 
-class LazyFolder:
-    """A folder that is made only if something is written to it, or if it is sent to a worker."""
+class Lazy[Value]:
+    """What the tasks of a pass have in common. Each process makes it once, when it is needed."""
 
-    def __init__(self, make: Callable[[], Store]) -> None:
-        self._make, self._lock = functools.cache(make), threading.Lock()
+    def __init__(self, make: Callable[[], Value]) -> None:
+        self._make, self._made, self._lock = make, functools.cache(make), threading.Lock()
 
-    def __call__(self) -> Store:
+    def __call__(self) -> Value:
         with self._lock:
-            return self._make()
+            return self._made()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lazy, (self._make,)
+
+
+class LazyFolder(Lazy[Store]):
+    """A folder that is made only if something is written to it, or if it is sent to a worker."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial, (identity, self())

@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -11,10 +12,19 @@ import numpy as np
 import scipy.sparse as sp
 
 from distcluster.arrays import Array, Block
-from distcluster.engine.job import Input, grid_of
+from distcluster.engine.job import Input, Sink, grid_of
 from distcluster.engine.runtime import Runtime
-from distcluster.engine.shipping import LazyFolder, identity
-from distcluster.storage.rows import Grid, MemoryRows, Rows, Span, size_of, slice_rows, stack
+from distcluster.engine.shipping import Keeper, LazyFolder, identity
+from distcluster.storage.rows import (
+    Grid,
+    MappedRows,
+    MemoryRows,
+    Rows,
+    Span,
+    size_of,
+    slice_rows,
+    stack,
+)
 from distcluster.storage.zarr_rows import seal, unseal
 
 type Records = Sequence[Block]
@@ -29,19 +39,20 @@ def shuffle(
     kernel: Callable[..., Records],
     *inputs: Input,
     targets: Grid,
+    into: Sequence[Sink] = (),
     task_bytes: float = 0,
 ) -> Input:
     """Send the records that a kernel makes of each block to the blocks of `targets`.
 
     The result is an input that gives a target block its records, in the order of their sources.
+    With `into`, the kernel returns a tuple of the records and a block for each of those outputs.
     Each round sorts them by one more digit of the block's number, as a radix sort does.
     """
     rounds = max(1, math.ceil(math.log(len(targets), MOST_SECTIONS)))
     base = math.ceil(len(targets) ** (1 / rounds))
     batches = _Batches(runtime, targets, base, base ** (rounds - 1), len(grid_of(inputs[0])))
-    runtime.run(
-        name, kernel, *inputs, into=[batches], grid=grid_of(inputs[0]), task_bytes=task_bytes
-    )
+    grid = grid_of(inputs[0])
+    runtime.run(name, kernel, *inputs, into=[batches, *into], grid=grid, task_bytes=task_bytes)
     while batches.width > 1:
         finer = _Batches(runtime, targets, base, batches.width // base, -(-batches.count // base))
         grid = Grid(-(-len(targets) // batches.width) * finer.count, 1)
@@ -125,12 +136,16 @@ def take_rows(block: Block, index: Array) -> Block:
     return block[index] if sp.issparse(block) else np.take(block, index, axis=0)
 
 
-def take(runtime: Runtime, rows: Rows, index: Rows, name: str | None = None) -> Rows:
+def take(
+    runtime: Runtime, rows: Rows, index: Rows, name: str | None = None, grid: Grid | None = None
+) -> Rows:
     """Return `rows[index]`, reading each block once however the index jumps about."""
-    grid = Grid(index.shape[0], min(index.shape[0], rows.grid.step))
+    grid = grid or Grid(index.shape[0], min(index.shape[0], rows.grid.step))
     taken = runtime.allocate(grid, rows.shape[1:], rows.dtype, name, rows.sparse)
-    if isinstance(rows, MemoryRows) or len(rows.grid) == 1:
-        runtime.run("reorder", partial(_from_whole, runtime.cached(rows)), index, into=[taken])
+    if len(rows.grid) == 1:
+        rows = runtime.cached(rows)
+    if isinstance(rows, MemoryRows) or (runtime.holds(rows.grid) and _is_at_hand(rows)):
+        runtime.run("reorder", partial(_from_whole, rows), index, into=[taken])
         return taken
     requests = shuffle(runtime, "reorder", _ask, index.grid, index, targets=rows.grid)
     answers = shuffle(runtime, "reorder", _answer, rows.grid, rows, requests, targets=grid)
@@ -138,7 +153,15 @@ def take(runtime: Runtime, rows: Rows, index: Rows, name: str | None = None) -> 
     return taken
 
 
+def _is_at_hand(rows: Rows) -> bool:
+    if isinstance(rows, MappedRows):
+        return all(map(_is_at_hand, rows.sources))
+    return isinstance(rows, MemoryRows)
+
+
 def _from_whole(rows: Rows, index: Array) -> Block:
+    if isinstance(rows, MappedRows):
+        return rows.function(*(_from_whole(source, index) for source in rows.sources))
     return take_rows(rows.whole(), index)
 
 
@@ -151,7 +174,24 @@ def _answer(span: Span, block: Block, requests: Records) -> Records:
 
 
 def _in_order(records: Records) -> Block:
-    return take_rows(records[1], np.argsort(records[0]))
+    return take_rows(records[1], np.argsort(records[0], kind="stable"))
+
+
+def argsort(runtime: Runtime, keys: Rows, counts: Array) -> Rows:
+    """The stable order of small integers, of which there are `counts[key]` each."""
+    send = partial(_to_first_place, np.cumsum(counts) - counts)
+    sent = shuffle(runtime, "sort", send, keys.grid, keys, targets=keys.grid)
+    kernel = partial(_sorted, runtime.keeper(len(keys.grid)))
+    pieces = runtime.run("sort", kernel, sent, merge=operator.add, grid=keys.grid)
+    return runtime.joined(pieces, keys.grid)
+
+
+def _to_first_place(starts: Array, span: Span, keys: Array) -> Records:
+    return [starts[keys], np.arange(span.start, span.stop)]
+
+
+def _sorted(keep: Keeper, records: Records) -> list[Rows]:
+    return [keep(_in_order(records))]
 
 
 def reduce_at(

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from distcluster import __version__
-from distcluster.engine.job import Forest
+from distcluster.engine.job import Forest, Job
 from distcluster.engine.memory import Pool, release
 from distcluster.storage.outage import OutageError
 from distcluster.storage.record import fingerprint
@@ -70,6 +70,8 @@ class _Served:
     pool: Pool | None = None
     cached: frozenset[str] = frozenset()
     checked: set[Any] = field(default_factory=set)
+    job: tuple[bytes, Job] | None = None
+    """That of the latest pass, whose tasks then share whatever its kernel prepares."""
 
 
 _served, _lock = _Served(), threading.Lock()
@@ -116,20 +118,30 @@ def fold(order: Order, blocks: range) -> Forest:
         check(order.needs)
     with _slots(order.at_once):
         try:
-            return pickle.loads(order.job).fold(blocks, _stop_if_cancelled)  # type: ignore[no-any-return]
+            return _job_of(order).fold(blocks, _stop_if_cancelled)
         except (FileNotFoundError, PermissionError) as error:
             raise _unfit(f"cannot use a file ({error})", SHARED_INPUT, OWN_CREDENTIALS) from None
 
 
 def join(order: Order, *forests: Forest) -> Forest:
-    return pickle.loads(order.job).join(*forests)  # type: ignore[no-any-return]
+    return _job_of(order).join(*forests)
+
+
+def _job_of(order: Order) -> Job:
+    with _lock:
+        if _served.pool != order.pool:
+            return pickle.loads(order.job)  # type: ignore[no-any-return]
+        if _served.job is None or _served.job[0] != order.job:
+            _served.job = None  # Two need not fit in memory.
+            _served.job = order.job, pickle.loads(order.job)
+        return _served.job[1]
 
 
 def finish(pool: Pool) -> None:
     """Drop what was kept for a run, and leave the worker as it was."""
     release(pool.token)
     if _served.pool == pool:
-        _served.pool = None
+        _served.pool = _served.job = None
         _recycle_memory(False)
 
 

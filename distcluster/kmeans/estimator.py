@@ -19,13 +19,16 @@ from distcluster.base.inputs import Prepared
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.kmeans.choosing import by_silhouette
-from distcluster.kmeans.fitting import in_long_blocks, kmeans, sample_for, seeds
+from distcluster.kmeans.fitting import in_long_blocks, kmeans, many_kmeans, sample_for, seeds
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.lloyd import Lloyd
+from distcluster.kmeans.many import Rules, is_many
 from distcluster.kmeans.seeding import random_rows
 from distcluster.simd.frame import dense, squared_distances
 from distcluster.storage.rows import Grid, Rows, slice_rows
 
+TOL_OF_MANY = 80
+PATIENT_VALUES = 12000
 TILE_VALUES = 2**17  # 1 MB of float64, which stays in the second-level cache.
 
 
@@ -140,12 +143,22 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         runtime.budget.require(
             self._model_bytes(k, d), f"{k:,} centres of {d:,} columns", "Use fewer of either"
         )
-        prepared = self._prepare(runtime, dataset, sample_weight)
+        many = self._searches and self.n_clusters != "auto" and is_many(dataset.rows, k)
+        prepared = self._prepare(runtime, dataset, sample_weight, briefly=many)
         k = self._most(self.n_clusters, "n_clusters", prepared.data.rows.shape[0])
         surveyed, data = prepared.data.rows, in_long_blocks(prepared.data, k)
-        prepared = replace(prepared, data=data)
         self._keep_choice(None)
-        found = kmeans(runtime, data, self._starts(runtime, prepared, k), self.max_iter)
+        if many:
+            rules = Rules(
+                self.metric == "cosine",
+                self.tol * np.clip(k * d / PATIENT_VALUES, 1, TOL_OF_MANY),
+                self.max_iter,
+            )
+            starts = [k] * (1 if self.n_init == "auto" else self.n_init)
+            found = many_kmeans(runtime, prepared, starts, rules, self.seed_)
+        else:
+            prepared = replace(prepared, data=data)
+            found = kmeans(runtime, data, self._starts(runtime, prepared, k), self.max_iter)
         self.n_clusters_ = len(found.centers)
 
         share = 0.5 if self.metric == "cosine" else 1.0  # |x - c|² is 2 (1 - cos) on the sphere.
@@ -156,6 +169,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.n_passes_ = sum(runtime.passes[id(rows)] for rows in {surveyed, data.rows})
         warn_if_fewer(found.weights, self.n_clusters_)
         return {"labels": prepared.restore(found.labels)}
+
+    @property
+    def _searches(self) -> bool:
+        return isinstance(self.init, str) and self.init != "random"
 
     def _model_bytes(self, k: int, d: int) -> int:
         return 128 * k * d

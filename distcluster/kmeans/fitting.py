@@ -1,21 +1,28 @@
 """k-means from start to finish."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from distcluster.arrays import Array
 from distcluster.base.em import Data, iterate
+from distcluster.base.inputs import Prepared
 from distcluster.engine.runtime import Runtime
+from distcluster.kmeans.cells import center_grid
 from distcluster.kmeans.coreset import affordable, coreset, search_work
+from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.lloyd import Lloyd, label
+from distcluster.kmeans.many import Refined, Rules, many_means
 from distcluster.kmeans.search import search
-from distcluster.storage.rows import BLOCKS_TO_SHARE, JoinedRows, Rows
+from distcluster.simd.casts import working_type
+from distcluster.simd.frame import squared_lengths
+from distcluster.storage.rows import BLOCKS_TO_SHARE, JoinedRows, MemoryRows, Rows
 from distcluster.storage.stage import Stage
 
 ROWS_PER_CENTER, FEWEST_PER_CENTER = 100, 16  # For centres within 1/10 and 1/4 of their spread.
+MOST_PER_CENTER = 256  # Rows for many centres. Their means then leave 0.4% more inertia than all.
 LEAST_SAMPLE = 16_384  # Searching fewer rows saves no time worth having.
 ROWS_PER_SUM, LONG_BLOCK_VALUES = 8, 2**23  # Sums are then an eighth of a block, up to 32 MB.
 
@@ -96,10 +103,48 @@ def kmeans(runtime: Runtime, data: Data, starts: Sequence[Lloyd], max_iter: int)
 
     def build(stage: Stage) -> Clusters:
         runs = iterate(runtime, data, starts, max_iter, stage)
-        best = min(runs, key=lambda run: run.history[-1])
-        labels, (weights, costs, _, _) = label(runtime, data, best, "labels")
+        best = min(runs, key=lambda run: run.history[-1:])
+        labels, weights, costs = label(runtime, data, best, "labels")
         progress = list(best.history), best.history.reseeded, best.converged
         return Clusters(best.model.centers.points, labels, weights, float(costs.sum()), *progress)
 
     settings: Any = [(s.centers.points, s.spherical, s.least_shift, s.least_gain) for s in starts]
     return runtime.stage("k-means", (settings, max_iter), Clusters, build)
+
+
+def many_kmeans(
+    runtime: Runtime, prepared: Prepared, starts: Sequence[int | Array], rules: Rules, seed: int
+) -> Clusters:
+    """The whole fit for many centres, from each start: their number, or the centres themselves."""
+    data, total, (n, d) = prepared.data, prepared.seen.columns.weight, prepared.data.rows.shape
+    k = starts[0] if isinstance(starts[0], int) else len(starts[0])
+    sampled = n > 1.5 * (size := MOST_PER_CENTER * k)
+
+    def build(stage: Stage) -> Refined:
+        rows = Data(prepared.compact, data.weights)
+        rows = coreset(runtime, rows, total, size, k, seed) if sampled else rows
+        resumable = stage if len(starts) == 1 else None
+        runs = (
+            many_means(runtime, rows, _as_start(x, rows.rows), rules, seed + i, resumable)
+            for i, x in enumerate(starts)
+        )
+        return min(runs, key=lambda run: run.history[-1])
+
+    found = runtime.stage("centres", (starts, vars(rules), seed), Refined, build)
+    points, progress = (
+        runtime.gather(found.centers.map(np.float64, dtype=float)),
+        vars(found).copy(),
+    )
+    del found, progress["centers"]
+    if rules.spherical:
+        points /= np.sqrt(squared_lengths(points) + np.finfo(float).tiny)[:, None]
+    start = Lloyd(Centers(points), rules.spherical, least_gain=rules.least_gain)
+    if sampled and k * d <= LONG_BLOCK_VALUES // 2:
+        return kmeans(runtime, in_long_blocks(data, k), [start], rules.max_iter)
+    return replace(kmeans(runtime, data, [start], 0), **progress)
+
+
+def _as_start(start: int | Array, rows: Rows) -> int | Rows:
+    if isinstance(start, int):
+        return start
+    return MemoryRows(start.astype(working_type(rows.dtype)), center_grid(*start.shape))

@@ -12,7 +12,8 @@ from distcluster.base.em import Data, Restart, Update
 from distcluster.engine.memory import Memo
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.kernels.centers import Centers, ClusterSums
-from distcluster.simd.frame import dense, squared_lengths, unit_rows
+from distcluster.simd.casts import unit_rows
+from distcluster.simd.frame import dense, squared_lengths
 from distcluster.storage.rows import Rows
 
 Far = list[tuple[float, int, float, Array]]
@@ -40,19 +41,9 @@ class Lloyd:
         return 8 * self.centers.points.nbytes
 
     def expect(self, memo: Memo, block: Block, weights: Array | None) -> ClusterSums:
-        return self.assign(memo, block, weights)[1]
-
-    def assign(
-        self, memo: Memo, block: Block, weights: Array | None = None
-    ) -> tuple[Array, ClusterSums]:
-        tally, bounds = self.centers.tally(block, weights, memo.take())
+        sums, bounds = self.centers.tally(block, weights, memo.take())
         memo.keep(bounds, bounds.nbytes)
-        return bounds.labels, tally
-
-    def farthest(self, runtime: Runtime, data: Data, count: int) -> Far:
-        """The rows that are farthest from their centres."""
-        kernel, merge = partial(_farthest, self.centers, count), partial(_farthest_of_both, count)
-        return runtime.run("re-seed", kernel, *data.inputs, merge=merge)
+        return sums
 
     def maximize(self, summary: ClusterSums, runtime: Runtime, data: Data) -> Update:
         old, (weights, costs, shifts, checksum) = self.centers.points, summary
@@ -87,7 +78,11 @@ class Lloyd:
     ) -> tuple[Array, Array, dict[int, Array]]:
         """Give each empty cluster one of the rows that are farthest from their centres."""
         empties, moved = np.flatnonzero(weights == 0).tolist(), {}
-        farthest = self.farthest(runtime, data, len(empties))
+        kernel, merge = (
+            partial(_farthest, self.centers, len(empties)),
+            partial(_farthest_of_both, len(empties)),
+        )
+        farthest = runtime.run("re-seed", kernel, *data.inputs, merge=merge)
         for empty, (distance, label, weight, row) in zip(empties, farthest, strict=False):
             # A row at its centre, but for the rounding of a mean, has nothing to offer.
             if distance > 1e-28 * (row @ row):
@@ -115,16 +110,28 @@ def _farthest_of_both(count: int, left: Far, right: Far) -> Far:
 
 def label(
     runtime: Runtime, data: Data, run: Restart[Lloyd], name: str | None = None
-) -> tuple[Rows, ClusterSums]:
-    """Assign every row to a run's final centres."""
-    labels = runtime.allocate(data.rows.grid, (), np.int32, name)
-    tally = runtime.run(
+) -> tuple[Rows, Array, Array]:
+    """Assign every row to a run's final centres. Also returns their weights and their costs."""
+    labels, model = runtime.allocate(data.rows.grid, (), np.int32, name), run.model
+    kernel = partial(_label, model.centers)
+    weights, costs = runtime.run(
         "labels",
-        run.model.assign,
+        kernel,
         run.memo,
         *data.inputs,
         into=[labels],
-        merge=ClusterSums.merge,
-        task_bytes=run.model.task_bytes,
+        merge=np.add,
+        task_bytes=model.task_bytes * bool(run.history),
     )
-    return labels, tally
+    return labels, weights, costs
+
+
+def _label(
+    centers: Centers, memo: Memo, block: Block, weights: Array | None = None
+) -> tuple[Array, Array]:
+    if (hint := memo.take()) and hint.centers:
+        sums, bounds = centers.tally(block, weights, hint)
+        return bounds.labels, np.stack([sums.weights, sums.costs])
+    (labels, squares), k = centers.nearest(block), len(centers.points)
+    costs = squares if weights is None else weights * squares
+    return labels, np.stack([np.bincount(labels, weights, k), np.bincount(labels, costs, k)])

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from distcluster.arrays import Array, Block
-from distcluster.base.preparation import widen
 from distcluster.engine.runtime import Runtime
+from distcluster.simd.casts import widen
 from distcluster.simd.columns import Columns
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import BLOCK_VALUES, Rows, Span, stack

@@ -2,7 +2,8 @@
 
 LLVM's own vectoriser cannot keep a tile of a matrix product in registers, nor fuse what follows
 it. These operations are plain LLVM vector instructions, which it lowers for whatever CPU it is on.
-Offsets count elements from the start of a C-contiguous array, and are not checked.
+Offsets count elements from the start of a C-contiguous array, and are not checked. numba has
+no float16, so an array of uint16 stands for one.
 """
 
 import math
@@ -48,6 +49,8 @@ def _operation(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any
                 for i, kind in enumerate(kinds):
                     if isinstance(kind, types.Array):
                         values[i] = context.make_array(kind)(context, builder, values[i]).data
+                        if kind.dtype == types.uint16:
+                            values[i] = builder.bitcast(values[i], ir.HalfType().as_pointer())
                 return emit(builder, *values) or context.get_dummy_value()
 
             if any(isinstance(kind, types.Array) and kind.layout != "C" for kind in kinds):
@@ -73,7 +76,7 @@ def _bits(element: Any) -> int:
 
 
 def _suffix(vector: Any) -> str:
-    return f"v{vector.count}f{_bits(vector.element)}"
+    return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
 def _vector_of(element: Any) -> Any:
@@ -95,9 +98,19 @@ def _address(builder: Any, data: Any, offset: Any, kind: Any) -> Any:
 
 
 def _convert(builder: Any, value: Any, kind: Any) -> Any:
+    """Integers are signed. Whatever is narrower than float32 goes by way of it."""
     if value.type == kind:
         return value
-    return builder.fpext(value, kind) if "double" in str(kind) else builder.fptrunc(value, kind)
+    given, wanted = (getattr(x, "element", x) for x in (value.type, kind))
+    if ir.FloatType() not in (given, wanted):
+        single = ir.VectorType(ir.FloatType(), kind.count)
+        return _convert(builder, _convert(builder, value, single), kind)
+    if isinstance(given, ir.IntType):
+        return builder.sitofp(value, kind)
+    if isinstance(wanted, ir.IntType):
+        return builder.trunc(builder.fptosi(value, ir.VectorType(_INT, kind.count)), kind)
+    wider = isinstance(wanted, ir.DoubleType) or isinstance(given, ir.HalfType)
+    return builder.fpext(value, kind) if wider else builder.fptrunc(value, kind)
 
 
 @_operation(lambda array, _: Vector(array.dtype))
@@ -183,10 +196,14 @@ def add_pair_products(builder: Any, sums: Any, rows: Any, at: Any, panel: Any, o
 
     That is one instruction for twice the products of a float32 one. Arrays are int32, a pair each.
     """
+    pair = _spread(builder, builder.load(builder.gep(rows, [at])), LANES)
+    pairs = builder.load(_address(builder, panel, offset, sums.type), align=1)
+    return _add_pairs(builder, sums, pair, pairs)
+
+
+def _add_pairs(builder: Any, sums: Any, left: Any, right: Any) -> Any:
     shorts, wide = ir.VectorType(ir.IntType(16), 2 * LANES), ir.VectorType(_INT, 2 * LANES)
-    pair = builder.bitcast(_spread(builder, builder.load(builder.gep(rows, [at])), LANES), shorts)
-    pairs = builder.load(_address(builder, panel, offset, shorts), align=1)
-    products = builder.mul(builder.sext(pair, wide), builder.sext(pairs, wide))
+    products = builder.mul(*(builder.sext(builder.bitcast(x, shorts), wide) for x in (left, right)))
     even, odd = (_shuffle(builder, products, range(i, 2 * LANES, 2)) for i in (0, 1))
     return builder.add(sums, builder.add(even, odd))
 

@@ -19,7 +19,9 @@ def _last_gap(X: Array, i: int, centers: Array, center: int) -> tuple[int, Array
     """Where a row's last vector begins, which may be short, and its gap from a centre there."""
     d = X.shape[1]
     last = (d - 1) & -WIDE
-    return last, simd.load_wide_part(X, i * d + last, d - last) - simd.load(centers, center + last)
+    return last, simd.load_wide_part(X, i * d + last, d - last) - simd.load_wide(
+        centers, center + last
+    )
 
 
 @inlined
@@ -28,23 +30,23 @@ def squared_distance(X: Array, i: int, centers: Array, j: int) -> float:
     last, gap = _last_gap(X, i, centers, center)
     sums = gap * gap
     for at in range(0, last, WIDE):
-        gap = simd.load_wide(X, row + at) - simd.load(centers, center + at)
+        gap = simd.load_wide(X, row + at) - simd.load_wide(centers, center + at)
         sums = simd.fma(gap, gap, sums)
     return simd.total(sums)
 
 
 @inlined
-def add_gap(X: Array, i: int, weight: float, centers: Array, j: int, shifts: Array) -> float:
-    """Add a weighted row, less its centre, to `shifts[j]`, and return its `squared_distance`."""
-    row, center, weights = i * X.shape[1], j * centers.shape[1], simd.full_like(centers, weight)
+def add_gap(X: Array, i: int, weight: float, centers: Array, j: int, sums: Array, to: int) -> float:
+    """Add a weighted row, less its centre, to `sums[to]`, and return its `squared_distance`."""
+    row, center, target = i * X.shape[1], j * centers.shape[1], to * sums.shape[1]
     last, gap = _last_gap(X, i, centers, center)
-    sums = gap * gap
-    simd.store(shifts, center + last, simd.fma(gap, weights, simd.load(shifts, center + last)))
+    squares, weights = gap * gap, simd.full_like(sums, weight)
+    simd.store(sums, target + last, simd.fma(gap, weights, simd.load(sums, target + last)))
     for at in range(0, last, WIDE):
-        gap = simd.load_wide(X, row + at) - simd.load(centers, center + at)
-        sums = simd.fma(gap, gap, sums)
-        simd.store(shifts, center + at, simd.fma(gap, weights, simd.load(shifts, center + at)))
-    return simd.total(sums)
+        gap = simd.load_wide(X, row + at) - simd.load_wide(centers, center + at)
+        squares = simd.fma(gap, gap, squares)
+        simd.store(sums, target + at, simd.fma(gap, weights, simd.load(sums, target + at)))
+    return simd.total(squares)
 
 
 @inlined
@@ -65,3 +67,14 @@ def nearer(X: Array, i: int, centers: Array, j: int, label: int, least: float) -
     if distance < least or (distance == least and j < label):
         return np.int64(j), distance  # type: ignore[return-value]
     return label, least
+
+
+@inlined
+def least_above(scores: Array, start: int, stop: int, floor: float) -> float:
+    """The least of these float32 scores that is over `floor`. `stop` is rounded up to a vector."""
+    lows = infinite = simd.full_like(scores, np.inf)
+    for at in range(start, stop, simd.LANES):
+        part = simd.load(scores, at)
+        part = simd.where_at_most(part, simd.full_like(scores, floor), infinite, part)
+        lows = simd.minimum(part, lows)
+    return simd.smallest(lows)

@@ -61,16 +61,6 @@ def squared_lengths(block: Block) -> Array:
     return np.einsum("ij,ij->i", block, block, dtype=np.float64)
 
 
-def unit_rows(block: Block) -> Block:
-    """Scale each row to length one. A row of zeros stays as it is."""
-    lengths = np.sqrt(squared_lengths(block))
-    lengths[lengths == 0] = 1.0
-    if sp.issparse(block):
-        data = (block.data / np.repeat(lengths, np.diff(block.indptr))).astype(block.dtype)
-        return sp.csr_array((data, block.indices, block.indptr), shape=block.shape)
-    return np.divide(block, lengths[:, None], out=np.empty(block.shape, block.dtype))
-
-
 def squared_distances(rows: Block, points: Block) -> Array:
     """Map rows (b, d) and points (m, d) to squared distances (b, m) in float64."""
     near, far = rows.astype(np.float64), points.astype(np.float64)

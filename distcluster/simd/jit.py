@@ -1,5 +1,6 @@
 """How loops are compiled."""
 
+import platform
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
@@ -8,6 +9,7 @@ import numba
 import numpy as np
 import xxhash
 from numba.core.caching import IndexDataCacheFile
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import overload
 
 from distcluster.arrays import Array
@@ -25,6 +27,9 @@ OVERLOADED: Any = {"forceinline": True, "_nrt": False}
 _PACKAGE = Path(__file__).parents[1]
 _FILES = [*_PACKAGE.glob("simd/*.py"), *_PACKAGE.glob("*/kernels/*.py")]
 _SOURCES = xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, sorted(_FILES))))
+_GIVEN = numba.config.CPU_FEATURES  # type: ignore[attr-defined]
+FEATURES = set((get_host_cpu_features() if _GIVEN is None else _GIVEN).split(","))
+HAS_FLOAT16 = "+f16c" in FEATURES or platform.machine().lower() in ("arm64", "aarch64")
 
 
 class _CheckedCache(IndexDataCacheFile):
@@ -80,5 +85,7 @@ def by_type(functions: dict[type, Any]) -> Any:
 def frozen(values: Array, dtype: Any = None) -> Array:
     """A contiguous, read-only view, so that stored and in-memory blocks share one compilation."""
     view = np.require(values, dtype, ["C", "A", "E"]).view()
+    if view.dtype == np.float16:
+        view = view.view(np.uint16) if HAS_FLOAT16 else view.astype(np.float32)
     view.flags.writeable = False
     return view

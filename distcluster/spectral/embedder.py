@@ -10,7 +10,7 @@ from distcluster.arrays import Array
 from distcluster.base.choice import Choice
 from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
-from distcluster.simd.frame import unit_rows
+from distcluster.simd.casts import unit_rows
 from distcluster.spectral import embedding
 from distcluster.spectral.choosing import by_gap
 from distcluster.spectral.extension import ByFunction, ByNeighbors

@@ -10,7 +10,7 @@ from mishaps import MISHAPS, endure
 MOMENTS = {
     "kmeans": {"survey": 1, "seeding": 1, "k-means": 2},
     "gmm": {"mixture": 4},
-    "dense": {"scales": 2, "affinity": 1, "eigenvectors": 12, "clusters": 2, "labels": 1},
+    "dense": {"scales": 2, "affinity": 1, "eigenvectors": 12, "clusters": 1, "labels": 1},
     "large graph": {"affinity": 8, "eigenvectors": 12},
     "landmarks": {"affinity": 1},
 }

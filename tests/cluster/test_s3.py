@@ -47,7 +47,7 @@ def test_a_long_outage_is_resumed_from(site):
     source, work_dir = upload(site, "kmeans"), new_folder()
     fit = Fit(source, "kmeans", work_dir, {"DASK_DISTCLUSTER__OUTAGE": "1s"})
     for stage in fit:
-        if stage == "seeding" and fit.passes[stage] == 10:  # The workers have done their part.
+        if stage == "k-means" and fit.passes[stage] == 2:
             site.minio.kill()
     site.start_s3()
     assert isinstance(fit.outcome, OutageError)

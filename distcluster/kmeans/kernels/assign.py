@@ -14,7 +14,7 @@ import numpy as np
 from distcluster import simd
 from distcluster.arrays import Array
 from distcluster.kmeans.kernels import narrow, wide
-from distcluster.simd.exact import WIDE, add_gap, squared_distance, to_frame
+from distcluster.simd.exact import WIDE, add_gap, squared_distance
 from distcluster.simd.jit import by_type, compiled
 
 _search = by_type({narrow.Search: narrow.search, wide.Search: wide.search})
@@ -50,44 +50,20 @@ def assign_dense(
             squares[r] = squared_distance(rows, r, centers, own[r])
         for r in range(len(rows) if len(shifts) else 0):
             label, weight = own[r], amounts[r] if len(amounts) else 1.0
-            squares[r] = square = add_gap(rows, r, weight, centers, label, shifts)
+            squares[r] = square = add_gap(rows, r, weight, centers, label, shifts, label)
             totals[label, 0] += weight
             totals[label, 1] += weight * square
 
 
 @compiled
-def assign_among(
-    X: Array,
-    weights: Array,
-    lists: Array,
-    centers: Array,
-    frame: tuple[Array, float],
-    rounded: Array,
-    room: Array,
-    labels: Array,
-    shifts: Array,
-    totals: Array,
+def add_up(
+    X: Array, weights: Array, centers: Array, labels: Array, shifts: Array, totals: Array
 ) -> None:
-    """As `assign_dense`, but each row takes the nearest in float32 of its own `lists` (b, c).
-
-    `rounded` (k, ·) has the centres in the `frame`, and `room` (1, ·) is zeros of that width.
-    """
-    for i in range(len(X)):
-        to_frame(X, i, frame[0], frame[1], room, 0)
-        label, least = lists[i, 0], np.inf
-        for j in lists[i]:
-            sums = simd.full_like(room, 0.0)
-            for at in range(0, room.size, simd.LANES):
-                gap = simd.load(room, at) - simd.load(rounded, j * room.size + at)
-                sums = simd.fma(gap, gap, sums)
-            square = simd.total(sums)
-            if square < least:
-                label, least = j, square
-        labels[i] = label
+    """As `assign_dense`, for rows whose labels are known."""
+    for i, label in enumerate(labels):
         weight = weights[i] if len(weights) else 1.0
-        distance = add_gap(X, i, weight, centers, label, shifts)
         totals[label, 0] += weight
-        totals[label, 1] += weight * distance
+        totals[label, 1] += weight * add_gap(X, i, weight, centers, label, shifts, label)
 
 
 @compiled

@@ -10,14 +10,19 @@ import xxhash
 
 from distcluster.arrays import Array, Block, aligned
 from distcluster.kmeans.kernels import narrow, wide
-from distcluster.kmeans.kernels.assign import assign_among, assign_dense, assign_sparse
+from distcluster.kmeans.kernels.assign import add_up, assign_dense, assign_sparse
+from distcluster.kmeans.kernels.sketch import Ranking
 from distcluster.simd import LANES
-from distcluster.simd.exact import HUGE, SLACK, WIDE
-from distcluster.simd.frame import Frame, padded, squared_lengths
+from distcluster.simd.casts import widen
+from distcluster.simd.exact import WIDE
+from distcluster.simd.frame import Frame, padded, squared_distances, squared_lengths
 from distcluster.simd.jit import frozen
 
 WIDE_COLUMNS, WIDE_VALUES = 48, 2048  # From here on, the products outweigh the work on each row.
-MANY, ONE_FAST_IN = 2048, 10  # With so many centres, a group always has some that move far.
+# With so many centres, and columns, 8-bit scores save more than rounding a row costs.
+RANKED_CENTERS, RANKED_COLUMNS = 256, 16
+MOST_CODES = 2**16  # Columns, whose 8-bit products must fit int32.
+UNBOUNDED_CENTERS = 2048  # Each group then has some that move far, and wear its bounds out.
 
 _UNWEIGHTED = frozen(np.empty(0))
 _NO_SUMS = np.empty((0, 2))
@@ -61,27 +66,18 @@ class Bounds:
         return self.labels.nbytes + self.squares.nbytes + self.lower.nbytes
 
 
-class Moves(NamedTuple):
-    """How far centres have come, which is how much their groups' bounds wear out.
-
-    Among many centres each group has a few fast ones. Those are left out, and measured instead.
-    """
-
-    lengths: Array  # (16,) the longest move in each group
-    fast: tuple[Centers, Array] | None = None  # With their labels (16, f).
-
-
 class Centers:
     """Points (k, d) in float64. Those `like` earlier ones keep their layout, and so its bounds."""
 
     def __init__(self, points: Array, like: Centers | None = None) -> None:
         self.points = np.asarray(points, np.float64)
         self._layout: tuple[Frame, Array] | None = like._layout if like else None
-        self._steps: dict[int, tuple[Centers, Moves | None]] = {}
+        self._steps: dict[int, tuple[Centers, Array | None]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # The layout is settled before it travels, so that a worker's bounds serve the next centres.
-        return {"points": self.points, "_layout": self.layout(), "_steps": {}}
+        layout = None if self._is_ranked(UNBOUNDED_CENTERS) else self.layout()
+        return {"points": self.points, "_layout": layout, "_steps": {}}
 
     def layout(self) -> tuple[Frame, Array]:
         """The frame of the search, and the order of the centres in it."""
@@ -96,46 +92,53 @@ class Centers:
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Map rows (b, d) to labels (b,) and squared distances (b,)."""
+        if self._is_ranked(RANKED_CENTERS) and not sp.issparse(block):
+            labels, squares = self.ranked(block, 1)
+            return labels[:, 0], squares[:, 0]
         found = Bounds.empty(block.shape[0])
         self._assign(block, _UNWEIGHTED, found, False, _NO_SUMS, _NO_SUMS)
         return found.labels, found.squares[:-WIDE]
+
+    def ranked(self, block: Block, count: int) -> tuple[Array, Array]:
+        """Map rows (b, d) to their nearest centres and squared distances (b, count), in order."""
+        if not sp.issparse(block) and block.shape[1] <= MOST_CODES:
+            return self._ranking(block, count)
+        found, step = [], max(1, 2**21 // len(self.points))
+        for start in range(0, block.shape[0], step):
+            squares = squared_distances(block[start : start + step], self.points)
+            labels = np.argsort(squares, kind="stable")[:, :count]
+            found.append((labels.astype(np.int32), np.take_along_axis(squares, labels, axis=1)))
+        return np.concatenate([x for x, _ in found]), np.concatenate([x for _, x in found])
 
     def tally(
         self, block: Block, weights: Array | None, hint: Bounds | None
     ) -> tuple[ClusterSums, Bounds]:
         """Assign rows (b, d) with weights (b,). The `hint` from an earlier call is used up."""
         (k, d), b, sparse = self.points.shape, block.shape[0], sp.issparse(block)
-        step = self._step_from(hint.centers) if hint and hint.centers else None
-        if hint and step:
-            drift = np.stack([hint.drift[0] + step.lengths, step.lengths])
+        weights = _UNWEIGHTED if weights is None else frozen(weights, np.float64)
+        totals = np.zeros((k, 2))
+        if self._is_ranked(UNBOUNDED_CENTERS) and not sparse:
+            found, centers = Bounds(*self.nearest(block)), self._ranking.screen.centers
+            shifts = np.zeros(centers.shape)
+            add_up(frozen(block), weights, centers, found.labels, shifts, totals)
+            return ClusterSums.of(found.labels, totals, shifts[:, :d]), found
+        moves = self._moves_from(hint.centers) if hint and hint.centers else None
+        if hint and moves is not None:
+            drift = np.stack([hint.drift[0] + moves, moves])
             hint.drift = np.nextafter(drift, np.float32(np.inf))
-            if step.fast:
-                centers, labels = step.fast
-                centers._lower_bounds(block, hint, labels)
         else:
             hint = Bounds.empty(b)
             hint.lower = np.zeros(0 if sparse else b * self._search.groups + LANES, np.float32)
         shifts = np.zeros((k, d)) if sparse else aligned(self._search.centers.shape, np.float64)
-        totals = np.zeros((k, 2))
-        weights = _UNWEIGHTED if weights is None else frozen(weights, np.float64)
-        self._assign(block, weights, hint, step is not None, shifts, totals)
+        self._assign(block, weights, hint, moves is not None, shifts, totals)
         if sparse:
             shifts -= totals[:, :1] * self.points
         else:
             hint.centers = self._bare
         return ClusterSums.of(hint.labels, totals, shifts[:, :d]), hint
 
-    def tally_among(
-        self, block: Array, weights: Array | None, lists: Array
-    ) -> tuple[Array, ClusterSums]:
-        """Assign each row (b, d) to about the nearest of the centres in its own list (b, c)."""
-        centers, _, rounded = self._in_float32
-        labels, room = np.empty(len(block), np.int32), aligned((1, rounded.shape[1]), np.float32)
-        shifts, totals = aligned(centers.shape, np.float64), np.zeros((len(centers), 2))
-        weights = _UNWEIGHTED if weights is None else frozen(weights, np.float64)
-        inputs = frozen(block), weights, frozen(lists, np.int32)
-        assign_among(*inputs, *self._in_float32, room, labels, shifts, totals)
-        return labels, ClusterSums.of(labels, totals, shifts[:, : block.shape[1]])
+    def _is_ranked(self, least: int) -> bool:
+        return len(self.points) >= least and RANKED_COLUMNS <= self.points.shape[1] <= MOST_CODES
 
     def _assign(
         self, block: Block, weights: Array, state: Bounds, warm: bool, shifts: Array, totals: Array
@@ -150,21 +153,15 @@ class Centers:
         else:
             search = self._search, self._search.scratch(), warm
             assign_dense(
-                frozen(block), weights, *search, *results, state.lower, state.drift, shifts, totals
+                frozen(widen(block)),
+                weights,
+                *search,
+                *results,
+                state.lower,
+                state.drift,
+                shifts,
+                totals,
             )
-
-    def _lower_bounds(self, block: Array, bounds: Bounds, labels: Array) -> None:
-        """Make each group's bounds hold for these centres too, whose `labels` are (16, f)."""
-        b, found = len(block), Bounds.empty(len(block))
-        found.lower, found.drift = np.zeros((b + 1) * LANES, np.float32), bounds.drift
-        self._assign(block, _UNWEIGHTED, found, False, _NO_SUMS, _NO_SUMS)
-        new, old = (x.lower[:-LANES].reshape(b, -1) for x in (found, bounds))
-        # A search leaves the nearest out of its bounds, which is right only if it is the row's own.
-        rows = np.flatnonzero(labels.take(found.labels) != bounds.labels)
-        groups = found.labels[rows] // labels.shape[1]
-        distances = np.sqrt(found.squares[rows]) * self._search.scale
-        new[rows, groups] = np.minimum(distances + bounds.drift[0, groups], HUGE) * SLACK
-        np.minimum(old, new[:, : old.shape[1]], out=old)
 
     @cached_property
     def _bare(self) -> Centers:
@@ -179,10 +176,8 @@ class Centers:
         return wide.Search.of(self.points, frame, order)
 
     @cached_property
-    def _in_float32(self) -> tuple[Array, tuple[Array, float], Array]:
-        frame = Frame.around(self.points)  # `layout` would also sort them, which is slow.
-        rounded = padded(frame.to_float32(self.points), LANES, np.float32)
-        return padded(self.points), (padded(frame.origin), frame.scale), rounded
+    def _ranking(self) -> Ranking:
+        return Ranking(self.points)
 
     @cached_property
     def _transposed(self) -> tuple[Array, Array]:
@@ -190,25 +185,16 @@ class Centers:
         norms[: len(self.points)] = np.einsum("ij,ij->i", self.points, self.points)
         return padded(self.points.T), norms
 
-    def _step_from(self, earlier: Centers) -> Moves | None:
-        """None if the layout has changed."""
+    def _moves_from(self, earlier: Centers) -> Array | None:
+        """The longest move (16,) in each group, which wears its bounds. None for a new layout."""
         if id(earlier) not in self._steps:  # Most blocks ask about the same earlier centres.
-            search, (frame, order) = self._search, earlier.layout()
-            same = frame.scale == search.scale and np.array_equal(order, search.center_at)
-            self._steps[id(earlier)] = earlier, self._step(earlier.points) if same else None
+            search, (frame, order), longest = self._search, earlier.layout(), None
+            if frame.scale == search.scale and np.array_equal(order, search.center_at):
+                moves = np.sqrt(squared_lengths(self.points - earlier.points)) * frame.scale
+                groups = np.resize(order, (LANES, search.span))  # The last may be short or missing.
+                longest = moves[groups].max(axis=1).astype(np.float32)
+            self._steps[id(earlier)] = earlier, longest
         return self._steps[id(earlier)][1]
-
-    def _step(self, earlier: Array) -> Moves:
-        (frame, order), span = self.layout(), self._search.span
-        moves = np.sqrt(squared_lengths(self.points - earlier)) * frame.scale
-        groups = np.resize(order, (LANES, span))  # The last may be short, or missing.
-        if len(order) < MANY or _is_narrow(self.points):
-            return Moves(moves[groups].max(axis=1).astype(np.float32))
-        ranked = np.take_along_axis(groups, np.argsort(-moves[groups], kind="stable"), axis=1)
-        fast = ranked[:, : LANES * max(1, span // (LANES * ONE_FAST_IN))]
-        centers = Centers(self.points[fast.ravel()])
-        centers._layout = frame, np.arange(fast.size)
-        return Moves(moves[ranked[:, fast.shape[1]]].astype(np.float32), (centers, fast))
 
 
 def _is_narrow(points: Array) -> bool:

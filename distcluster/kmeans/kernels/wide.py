@@ -10,7 +10,7 @@ import numpy as np
 from distcluster import simd
 from distcluster.arrays import Array, aligned
 from distcluster.simd import LANES, ROWS_AT_ONCE, fma, full_like
-from distcluster.simd.exact import HUGE, SLACK, TINY, nearer, squared_distance
+from distcluster.simd.exact import HUGE, SLACK, TINY, least_above, nearer, squared_distance
 from distcluster.simd.frame import Frame, padded
 from distcluster.simd.int16 import LENGTH, product_error, round_row, six_products
 from distcluster.simd.jit import inlined
@@ -96,17 +96,6 @@ def _keep(prepared: Search, scratch: Scratch, p: int, m: int, sums: Array) -> No
 
 
 @inlined
-def _least_above(scores: Array, start: int, stop: int, floor: float) -> float:
-    lows = infinite = full_like(scores, np.inf)
-    for at in range(start, stop, LANES):
-        part = simd.load(scores, at)
-        lows = simd.minimum(
-            simd.where_at_most(part, full_like(scores, floor), infinite, part), lows
-        )
-    return simd.smallest(lows)
-
-
-@inlined
 def _choose(X: Array, i: int, prepared: Search, scratch: Scratch, m: int) -> int:
     """Return the label of `X[i]`, and leave in `lows[m]` the least score of the others."""
     scores = scratch.scores[m]
@@ -138,7 +127,7 @@ def _choose(X: Array, i: int, prepared: Search, scratch: Scratch, m: int) -> int
                 count += 1
     if count == 1:  # Otherwise the group's bound counts the row's own centre too, which is safe.
         g = prepared.group_of[label]
-        scratch.lows[m, g] = _least_above(scores, g * span, min((g + 1) * span, k), best)
+        scratch.lows[m, g] = least_above(scores, g * span, min((g + 1) * span, k), best)
     return label
 
 

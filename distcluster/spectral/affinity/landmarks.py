@@ -11,6 +11,7 @@ import scipy.sparse as sp
 from distcluster.arrays import Array, Block, Sparse
 from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
+from distcluster.kmeans.cells import spread_centers
 from distcluster.kmeans.coreset import MAX_VALUES, affordable, coreset, for_many_passes
 from distcluster.kmeans.seeding import draw, plus_plus
 from distcluster.simd.frame import Frame
@@ -26,7 +27,6 @@ from distcluster.spectral.matrices.sparse import (
 from distcluster.spectral.search.index import (
     Index,
     build_index,
-    spread_centers,
 )
 from distcluster.storage.rows import Grid, MemoryRows, Rows, stack
 from distcluster.storage.stage import Stage

@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distcluster.arrays import Array, Block
-from distcluster.base.em import Data, iterate
+from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
-from distcluster.kmeans.coreset import affordable, for_many_passes, sample, search_work
-from distcluster.kmeans.kernels.centers import Centers, by_proximity
-from distcluster.kmeans.lloyd import Lloyd
-from distcluster.kmeans.seeding import draw
-from distcluster.simd.frame import dense, squared_distances, squared_lengths
+from distcluster.kmeans.cells import cell_centers
+from distcluster.kmeans.coreset import sample
+from distcluster.kmeans.kernels.centers import Centers
+from distcluster.simd.frame import squared_distances, squared_lengths
 from distcluster.spectral.kernels.affinity import Nearest, row_hashes
 from distcluster.spectral.search.distinct import Nodes, by_cell
 from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
@@ -28,7 +27,6 @@ CELL_ROWS = 192  # Smaller cells prune better, but each visit has a fixed cost.
 RECALL = 0.975  # Above 0.95 by the error of its estimate.
 CALIBRATION_ROWS = 256  # They are searched exactly, which must cost little beside all.
 CHEAP = 4e9  # Differences that take about a tenth of a second.
-SPREADING_STEPS = 5  # Cells only have to be about round, and about equal.
 QUERY_VALUES = 2**22  # 16 MB of queries for a task.
 
 
@@ -144,7 +142,7 @@ def build_index(
     """
     n = rows.shape[0]
     cells = min(n // max(cell_rows, 4 * count), int(2 * np.sqrt(n)), 2**23 // rows.width)
-    centers = _partition(runtime, rows, cells) if cells >= 8 else np.zeros((1, rows.width))
+    centers = cell_centers(runtime, rows, cells) if cells >= 8 else np.zeros((1, rows.width))
     homes, hashes = (runtime.allocate(rows.grid, (), kind) for kind in (np.int32, np.uint64))
     runtime.run("partition", partial(_place, Centers(centers)), rows, into=[homes, hashes])
     points, nodes, sizes = by_cell(runtime, rows, homes, hashes, len(centers))
@@ -174,25 +172,6 @@ def all_neighbors(runtime: Runtime, index: Index, count: int) -> tuple[Rows, Row
 def _others(index: Index, count: int, block: Block) -> tuple[Array, Array]:
     found, squares = index.query(block, count + 1)
     return found[:, 1:], squares[:, 1:]  # Points are distinct, so each is its own nearest.
-
-
-def spread_centers(runtime: Runtime, sample: Data, count: int) -> Array:
-    """Centres that follow a sample's density, as a uniform start gives."""
-
-    def solve(runtime: Runtime) -> Array:
-        data = for_many_passes(runtime, sample, count)
-        points = draw(runtime, data, count, [0]).rows
-        distinct = np.sort(np.unique(row_hashes(points), return_index=True)[1])
-        (run,) = iterate(runtime, data, [Lloyd(Centers(dense(points[distinct])))], SPREADING_STEPS)
-        return run.model.centers.points
-
-    return runtime.loop("cells", solve, search_work(sample.rows, count))
-
-
-def _partition(runtime: Runtime, rows: Rows, cells: int) -> Array:
-    drawn = sample(runtime, Data(rows), rows.shape[0], affordable(rows, 24 * cells, 4 * cells), 0)
-    centers = spread_centers(runtime, Data(drawn.rows), cells)
-    return centers[by_proximity(centers)]  # Neighbouring cells then share blocks.
 
 
 def _place(centers: Centers, block: Block) -> tuple[Array, Array]:
