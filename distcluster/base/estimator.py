@@ -76,10 +76,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self.work_dir if fitting else None, self.memory_limit, fitting and self.verbose
         )
 
-    @property
-    def _resumes(self) -> bool:
-        """Whether the next fit carries on from the last, in its columns and its units."""
-        return False
+    def _predecessor(self) -> Estimator | None:
+        """The fitted model that the next fit carries on from, in its columns and its units."""
+        return None
+
+    def _open_to_fit(self, runtime: Runtime, X: Any) -> Dataset:
+        earlier = self._predecessor()
+        return earlier._open(runtime, X) if earlier else open_dataset(X, runtime)
 
     def _fit(self, X: Any, sample_weight: Any = None) -> Self:
         with self._fitting(X, sample_weight):
@@ -89,7 +92,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[Runtime, Dataset]]:
         """Fit, and keep the input open."""
         with self._runtime(fitting=True) as runtime:
-            dataset = self._open(runtime, X) if self._resumes else open_dataset(X, runtime)
+            dataset = self._open_to_fit(runtime, X)
             if dataset.row_chunks is None:
                 runtime.allow_more_memory()
             for name, rows in self._fit_dataset(runtime, dataset, sample_weight).items():
@@ -102,7 +105,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None
     ) -> dict[str, Rows]:
         """Fit within a runtime. If that fails, the estimator is left as it was."""
-        before, resumes = self.__dict__.copy(), self._resumes
+        before, earlier = self.__dict__.copy(), self._predecessor()
         # NumPy's small integers would overflow in the arithmetic on sizes.
         scalars = {k: v for k, v in self.get_params().items() if isinstance(v, np.generic)}
         self.__dict__.update({name: value.item() for name, value in scalars.items()})
@@ -111,14 +114,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if self.random_state is None:
                 self.seed_ = runtime.remembered("seed", self.seed_)
             self.notes_ = list(dataset.notes)
-            self._preparation: Preparation = self._preparation if resumes else Preparation()
+            self._preparation: Preparation = earlier._preparation if earlier else Preparation()
+            self._earlier = earlier
             results = self._fit_rows(runtime, dataset, sample_weight)
         except BaseException:
             self.__dict__ = before
             raise
         self.__dict__.update(scalars)
+        del self._earlier
         self.n_features_in_ = dataset.n_samples if dataset.edges else dataset.rows.shape[1]
-        if not resumes:
+        if earlier is not self:
             self.__dict__.pop("feature_names_in_", None)
         if dataset.feature_names is not None:
             self.feature_names_in_ = np.array(dataset.feature_names, object)
@@ -127,7 +132,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _prepare(
         self, runtime: Runtime, dataset: Dataset, sample_weight: Any = None, briefly: bool = False
     ) -> Prepared:
-        kept = self._preparation if self._resumes else None
+        kept = self._preparation if self._earlier else None
         prepared = prepare(runtime, dataset, sample_weight, self, kept, briefly)
         self._preparation = prepared.preparation
         self.notes_ += prepared.notes
@@ -163,9 +168,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         prepared = partial(_prepared, self._preparation, output.function, dtype)
         return partial(apply_where_complete, prepared, self.missing == "skip", known)
 
-    def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str) -> Rows:
-        """One of `_outputs` for each of a dataset's rows, computed when it is read."""
-        output, rows = self._outputs()[name], dataset.rows
+    def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str | Output) -> Rows:
+        """An output, or one of `_outputs`, for each row of a dataset. It is computed when read."""
+        output, rows = self._outputs()[name] if isinstance(name, str) else name, dataset.rows
         dtype = output.dtype or working_type(rows.dtype)
         guarded = self._guarded(output, dtype, places_of(dataset))
         empty = [dataset.empty] if dataset.empty else []
@@ -173,16 +178,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             guarded, places(rows.grid), *empty, tail=output.tail, dtype=dtype, sparse=False
         )
 
-    def _apply(self, X: Any, name: str) -> Any:
+    def _apply(self, X: Any, name: str, output: Output | None = None) -> Any:
+        check_is_fitted(self)
+        output = output or self._outputs()[name]
         if is_a(X, "dask.array", "Array") and X.ndim == 2:  # Stay lazy: nothing need be stored.
             self._require_columns(X.shape[1])
-            output = self._outputs()[name]
             dtype = output.dtype or working_type(X.dtype)
             return map_rows(X, self._guarded(output, dtype, Places()), output.tail, dtype)
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
             try:
-                return dataset.present(name, self._output_rows(runtime, dataset, name), runtime)
+                return dataset.present(name, self._output_rows(runtime, dataset, output), runtime)
             except MissingValuesError:  # Only one block's are known so far.
                 gaps = gaps_of(runtime, dataset)
                 assert gaps

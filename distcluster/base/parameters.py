@@ -44,6 +44,7 @@ FRACTION = Rule(lambda x: _is_number(x) and 0 < x < 1, "a number between 0 and 1
 BOOLEAN = Rule(lambda x: isinstance(x, bool | np.bool_), "True or False")
 FUNCTION = Rule(callable, "a function")
 ARRAY = Rule(lambda x: not isinstance(x, str) and hasattr(x, "__len__"), "an array")
+PATH = Rule(lambda x: isinstance(x, str | os.PathLike), "a path or URL")
 METRIC = one_of("euclidean", "cosine")
 SHARED = {
     "random_state": NONE | integer(0) | Rule(
@@ -53,7 +54,7 @@ SHARED = {
     "standardize": BOOLEAN,
     "pca": NONE | COUNT,
     "missing": one_of("error", "skip"),
-    "work_dir": NONE | Rule(lambda x: isinstance(x, str | os.PathLike), "a path or URL"),
+    "work_dir": NONE | PATH,
     "memory_limit": NONE | POSITIVE | Rule(lambda x: isinstance(x, str), "a size such as '2GB'"),
 }  # fmt: skip
 

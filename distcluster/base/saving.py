@@ -30,6 +30,8 @@ def saved_parameters(model: BaseEstimator) -> dict[str, Any]:
             raise ValueError(f"A model whose {name} is a function cannot be saved without pickle.")
         if isinstance(value, np.random.RandomState | np.random.Generator):
             parameters[name] = model.seed_
+        elif isinstance(value, os.PathLike):
+            parameters[name] = os.fspath(value)
         elif hasattr(value, "__array__") and np.ndim(value):
             parameters[name] = np.asarray(value)
     return parameters
@@ -102,6 +104,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         if not store.exists():
             raise FileNotFoundError(f"There is no model at {store.url}.")
         raise ValueError(f"{store.url} is not a distcluster model, or its run has not finished.")
+    return loaded(record)
+
+
+def loaded(record: Mapping[str, Any]) -> Any:
     model = restored(record["model"])
     for name in {*model._saved_rows, "embedding"} & set(record):
         rows = record[name]

@@ -72,10 +72,15 @@ def check_files(request: Request, run: str, may_exist: bool = False) -> None:
 
 
 def write_labels(
-    request: Request, runtime: Runtime, dataset: Dataset, results: Mapping[str, Rows]
+    request: Request,
+    runtime: Runtime,
+    dataset: Dataset,
+    results: Mapping[str, Rows],
+    more: Mapping[str, Rows] | None = None,
 ) -> list[str]:
     """Export the labels and --outputs, and return notes. An identical export is no obstacle."""
     if (path := request.labels) is None:
         return []
     columns = {"label": results["labels"], **{name: results[name] for name in request.outputs}}
+    columns |= more or {}
     return export(path, dataset, columns, runtime, request.overwrite)

@@ -24,7 +24,8 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.io.export import printable_column
 from distcluster.io.files import reaching
-from distcluster.io.source import open_dataset, read
+from distcluster.io.source import read
+from distcluster.kmeans.estimator import saved_start
 from distcluster.report import report
 from distcluster.report.findings import examine
 from distcluster.report.summary import Summary, timings
@@ -47,10 +48,10 @@ def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
         return {"status": "planned", **plan(model, source, request.outputs)}
 
     with connected(request), run.running(runtime := model._runtime(fitting=True)):
-        dataset, status = open_dataset(source, runtime), "finished"
+        dataset, status = model._open_to_fit(runtime, source), "finished"
         if record := run.finished():  # Another run may have ended while this one waited.
             _require_same_settings(request, record, model)
-            if record["data"] != _identity(runtime, dataset):
+            if record["data"] != _identity(runtime, dataset, model):
                 raise _differs(request, "other data")
             _require_intact(runtime, record)
             model, status = restored(record["model"]), "already finished"
@@ -88,6 +89,8 @@ def _estimator(request: Request, work_dir: str) -> Estimator:
     if request.work_dir:
         check_apart("--work-dir", work_dir, [request.output], "the run")
     given = {k: _array(v) if isinstance(v, Path) else v for k, v in request.parameters.items()}
+    if earlier := saved_start(given.get("init")):
+        given = earlier._settings() | given
     model: Estimator = getattr(distcluster, name)(
         **given, work_dir=work_dir, memory_limit=request.memory_limit, verbose=not request.quiet
     )
@@ -126,11 +129,13 @@ def _result(
         "model": model_record(model),
         "summary": json.dumps({**findings.summary, "timings": timings(runtime)}),
         "report": findings.profile,
-        "data": _identity(runtime, dataset, findings.digest),
+        "data": _identity(runtime, dataset, model, findings.digest),
     }
 
 
-def _identity(runtime: Runtime, dataset: Dataset, rows_digest: str | None = None) -> str:
+def _identity(
+    runtime: Runtime, dataset: Dataset, model: Estimator, rows_digest: str | None = None
+) -> str:
     """A fingerprint of all that was read, whatever its path and the memory limit."""
     layout, weights = dataset.layout, dataset.edges.weights if dataset.edges else None
     others = [x and digest(runtime, _in_standard_blocks(x)) for x in (dataset.truth, weights)]
@@ -142,6 +147,11 @@ def _identity(runtime: Runtime, dataset: Dataset, rows_digest: str | None = None
         [others[0], ids, others[1]],
         [dataset.feature_names, dataset.classes, dataset.n_samples],
         layout and [layout.shape, {k: v.values.astype(str) for k, v in layout.coords.items()}],
+        *(
+            [earlier.cluster_centers_]
+            if (earlier := saved_start(getattr(model, "init", None)))
+            else []
+        ),
     )
 
 

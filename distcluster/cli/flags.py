@@ -71,9 +71,9 @@ def filters(text: str) -> list[Any]:
     raise ArgumentTypeError(f"must be a JSON list, such as {_FILTERS}")
 
 
-def _count(name: str) -> Flag:
+def _count(name: str, required: bool = True) -> Flag:
     text = "the number of clusters, or 'auto' to choose it"
-    return flag(name, text, "K", "-k", type=auto_or(int), required=True)
+    return flag(name, text, "K", "-k", type=auto_or(int), required=required)
 
 
 def _restarts(default: object, kind: Any = int) -> Flag:
@@ -93,12 +93,16 @@ _MAX_CLUSTERS = flag("max_clusters", "the largest number that '-k auto' tries", 
 _METRIC = flag("metric", "(default: euclidean)", choices=["euclidean", "cosine"])
 
 KMEANS = [
-    _count("n_clusters"),
+    _count("n_clusters", required=False),
     _MAX_CLUSTERS,
     _METRIC,
     flag(
-        "init", "'k-means||' (default), 'random', or a .npy of centres", "HOW", type=name_or_array
+        "init",
+        "'k-means||' (default), 'random', a .npy of centres, or a run to keep the numbers of",
+        "HOW",
+        type=name_or_array,
     ),
+    flag("max_cluster_size", "the most rows that a cluster may have", "N", type=int),
     _restarts("auto", auto_or(int)),
     _iterations(300),
     _tolerance("the inertia", "1e-4"),
@@ -196,6 +200,11 @@ DRY_RUN = switch("dry_run", "print the plan, and stop")
 OUTPUT_NAMES = flag(
     "outputs", f"more for each row: {', '.join(OUTPUTS)}", "A,B", type=outputs, action="extend"
 )
+CENTERS = [
+    flag("nearest", "add each row's M nearest clusters, and its distances", "M", type=int),
+    flag("representatives", "add the rank of each cluster's M most central rows", "M", type=int),
+    flag("merge_to", "add each row's group when the clusters are merged into K", "K", type=int),
+]
 RUN = flag("output", "where the labels and the model go", "RUN.zarr", "-o", required=True)
 REPORT = flag("report", "also write a report", "FILE.html")
 PAGE = flag("output", "where the report goes", "FILE.html", "-o", required=True)

@@ -40,6 +40,7 @@ _EXAMPLES = {
     "kmeans": [
         "customers.csv -k 5 -o run.zarr --standardize --id-column id --labels labels.csv",
         "s3://bucket/vectors/ -k 1000 -o s3://bucket/run.zarr --scheduler tls://dask:8786",
+        "june/ -o june.zarr --init may.zarr",
         "scene.zarr --feature-dims band -k 8 -o run.zarr --missing skip",
     ],
     "gmm": [
@@ -72,6 +73,9 @@ class Request:
     labels: str | None = None
     report: str | None = None
     outputs: Sequence[str] = ()
+    nearest: int | None = None
+    representatives: int | None = None
+    merge_to: int | None = None
     memory_limit: str | None = None
     work_dir: str | None = None
     workers: int | None = None
@@ -103,6 +107,16 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str] | None) -> Request:
     given = vars(build().parse_args((sys.argv[1:] if argv is None else argv) or ["--help"]))
+
+    named = isinstance(init := given.get("init"), str) and init not in (
+        "k-means||",
+        "k-means++",
+        "random",
+    )
+    if given["command"] == "kmeans" and not ("n_clusters" in given or named):
+        _Parser(prog="distcluster kmeans").error(
+            "the following arguments are required: -k/--n-clusters"
+        )
 
     def take(group: list[Flag]) -> dict[str, Any]:
         return {flag.name: given.pop(flag.name) for flag in group if flag.name in given}
@@ -152,7 +166,11 @@ def build() -> argparse.ArgumentParser:
         }
         add(name, "INPUT -k K -o RUN.zarr", groups, _AGAIN)
     results = [flags.labels(True), flags.OUTPUT_NAMES, flags.MISSING, *flags.PRINTING]
-    add("predict", "RUN.zarr INPUT --labels PATH", {"results": results, **shared})
+    add(
+        "predict",
+        "RUN.zarr INPUT --labels PATH",
+        {"results": results, "for k-means": flags.CENTERS, **shared},
+    )
     add("report", "RUN.zarr -o FILE.html", {"results": [flags.PAGE, *flags.PRINTING]})
     return parser
 

@@ -13,7 +13,6 @@ from distcluster.engine.passes import TASK_BYTES
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.io.formats import FORMATS
-from distcluster.io.source import open_dataset
 from distcluster.report.summary import described
 from distcluster.spectral.affinity.kinds import AFFINITIES
 from distcluster.spectral.embedding import vectors_wanted
@@ -28,7 +27,7 @@ SOLVER_BLOCKS = 6  # The tall float64 matrices that a solver and its checkpoints
 def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any]:
     """Open the input, and return plain values. Nothing is written to the model's `work_dir`."""
     with Runtime(None, model.memory_limit) as runtime:
-        dataset = open_dataset(X, runtime)
+        dataset = model._open_to_fit(runtime, X)
         rows, n, k = dataset.rows, dataset.n_samples, getattr(model, "n_clusters", None)
         k = k or model.n_components
         k = min(model.max_clusters, n) if k == "auto" else k

@@ -1,6 +1,7 @@
 """`distcluster predict`."""
 
-from distcluster.base.saving import restored
+from distcluster.base.saving import loaded
+from distcluster.cli.centers import center_columns, check_centers
 from distcluster.cli.destinations import check_files, check_inputs, write_labels
 from distcluster.cli.fit import check_outputs
 from distcluster.cli.parser import Request
@@ -14,10 +15,11 @@ from distcluster.report.summary import Summary, summarize
 
 
 def predict(request: Request) -> Summary:
-    model = restored(read_run(request.run)["model"]).set_params(**request.parameters)
+    model = loaded(read_run(request.run)).set_params(**request.parameters)
     if "labels" not in model._outputs():
         raise ValueError(f"{request.run} holds a {type(model).__name__}, which gives no labels.")
     check_outputs(request, type(model).__name__)
+    check_centers(request, model)
     source = read(list(request.input), **request.read_options)
     check_inputs(request, source.options)
     check_files(request, request.run, may_exist=is_folder(request.labels or ""))
@@ -31,7 +33,8 @@ def predict(request: Request) -> Summary:
             counted = tally(runtime, dataset, model, labels)
         with runtime.step("write labels"):
             others = {name: model._output_rows(runtime, dataset, name) for name in request.outputs}
-            notes = write_labels(request, runtime, dataset, {"labels": labels, **others})
+            more = center_columns(request, runtime, dataset, model, labels)
+            notes = write_labels(request, runtime, dataset, {"labels": labels, **others}, more)
         summary = summarize(runtime, dataset, model, counted)
     results = {"labels": request.labels}
     return {**summary, "status": "predicted", "notes": dataset.notes + notes, "results": results}

@@ -98,17 +98,18 @@ def _homes(centers: Centers, block: Block) -> tuple[Array, Array]:
     return labels, np.bincount(labels, minlength=len(centers.points))
 
 
-def ward_seeds(runtime: Runtime, cells: Cells, k: int) -> tuple[Rows, Array]:
+def ward_seeds(runtime: Runtime, cells: Cells, k: int) -> tuple[Rows, Array, Array]:
     """Agglomerate each cell's rows, and undo the costliest merges of all until `k` are left.
 
-    Returns the centres, cell after cell, and the place of a row in each one's cell.
+    Returns the centres, cell after cell, the place of a row in each one's cell, and the weights of
+    the rows that it was made of.
     """
     rows, weights = (_thinned(runtime, x, cells.stride) for x in (cells.rows, cells.weights))
     n, edges = rows.shape[0], np.unique(-(-cells.edges // cells.stride)).tolist()
     starts = [x for ends in itertools.pairwise(edges) for x in range(*ends, MOST_CELL_ROWS)]
     parts = list(itertools.pairwise([*starts, n]))
-    kernel, room = partial(_dendrogram, rows, weights), 24 * MOST_CELL_ROWS**2
-    found = runtime.each("seed", kernel, parts, room, here=len(parts) == 1 and rows.in_memory)
+    merges, room = partial(_dendrogram, rows, weights), 24 * MOST_CELL_ROWS**2
+    found = runtime.each("seed", merges, parts, room, here=len(parts) == 1 and rows.in_memory)
     joined, heights = map(np.concatenate, zip(*found, strict=True))
     founders = np.sort(np.argsort(-heights, kind="stable")[:k])
     joined[founders] = founders
@@ -118,10 +119,13 @@ def ward_seeds(runtime: Runtime, cells: Cells, k: int) -> tuple[Rows, Array]:
     kernel = partial(
         _means, runtime.keeper(len(rows.grid)), rows, weights, labels, np.array([*starts, n])
     )
-    pieces = runtime.run("seed", kernel, rows.grid, merge=operator.add)
+    pieces, masses = map(
+        list, zip(*runtime.run("seed", kernel, rows.grid, merge=operator.add), strict=True)
+    )
     if lacking := k - len(founders):  # There are fewer rows than that, so one is repeated.
         pieces.append(MemoryRows(pieces[-1].whole()[-1:].repeat(lacking, axis=0)))
-    return runtime.joined(pieces, center_grid(k, rows.width)), founders * cells.stride
+    points = runtime.joined(pieces, center_grid(k, rows.width))
+    return points, founders * cells.stride, np.concatenate([*masses, np.zeros(lacking)])
 
 
 def _thinned(runtime: Runtime, rows: Rows, stride: int) -> Rows:
@@ -144,7 +148,7 @@ def _dendrogram(rows: Rows, weights: Rows, part: tuple[int, int]) -> tuple[Array
 
 def _means(
     keep: Keeper, rows: Rows, weights: Rows, labels: Array, edges: Array, span: Span
-) -> list[Rows]:
+) -> list[tuple[Rows, Array]]:
     """Of the clusters in the cells that begin in this block."""
     start, stop = edges[np.searchsorted(edges, span[1:])].tolist()
     if start == stop:
@@ -153,4 +157,4 @@ def _means(
     shares = weights.read(start, stop) + LIGHTEST * (weights.read(start, stop).max() or 1.0)
     masses = np.bincount(own, shares)
     members = sp.csr_array((shares / masses[own], (own, np.arange(len(own)))))
-    return [keep(dense(members @ block).astype(block.dtype))]
+    return [(keep(dense(members @ block).astype(block.dtype)), masses)]

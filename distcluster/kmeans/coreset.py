@@ -16,13 +16,14 @@ from distcluster.arrays import Array, Block
 from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
-from distcluster.kmeans.kernels.centers import Centers
+from distcluster.kmeans.kernels.centers import Centers, ClusterSums
 from distcluster.kmeans.seeding import plus_plus, uniform
 from distcluster.storage.rows import BLOCK_VALUES, Grid, Rows, Span, ThinnedRows, regridded
 
 MAX_VALUES = 2**25  # A sample that one worker can still hold: 128 MB in float32.
 FIRST_ROUND_BLOCKS = 64  # Enough places in a sorted input to see each of its large clusters.
 FIRST_ROUND_CENTERS = 32  # Two panels of the search tell far rows from ordinary ones.
+RARE_SHARE = 0.005  # Of the weight. A uniform sample has under a hundred rows of such a cluster.
 BLOCK_WORK = 2**24  # Multiply-adds that take about as long as starting a task.
 OVERHEAD = 16  # The work on each row besides its products, as so many more columns and centres.
 
@@ -50,14 +51,32 @@ def coreset(runtime: Runtime, data: Data, total: float, size: int, k: int, seed:
     if n <= 1.5 * size:
         return _draw(runtime, data, _everything, (seed, 0))
     first, scale = _first_round(runtime, data, total, max(size // 4, 2 * k), seed)
-    points, cost = runtime.loop(
-        "first centres",
-        lambda runtime: plus_plus(runtime, for_many_passes(runtime, first, k), k, [seed, 4]),
-        search_work(first.rows, k),
-    )
-    cost = max(scale * cost, np.finfo(float).tiny * size)
-    chance = partial(_by_distance, Centers(points), 0.75 * size / total, size / 4 / cost, size / n)
+    solve = partial(_ordinary, first, k, seed)
+    points, usual, excess = runtime.loop("first centres", solve, search_work(first.rows, k))
+    rates = 0.75 * size / total, size / 4 / max(scale * excess, np.finfo(float).tiny * size)
+    chance = partial(_by_distance, Centers(points), usual, *rates, size / n)
     return _draw(runtime, data, chance, (seed, 1))
+
+
+def _ordinary(first: Data, k: int, seed: int, runtime: Runtime) -> tuple[Array, float, float]:
+    """Centres for all but rare rows, the mean squared distance to them, and all that exceeds it."""
+    rows, weights = first = for_many_passes(runtime, first, k)
+    centers = Centers(plus_plus(runtime, first, k, [seed, 4])[0])
+    sums = runtime.run("seed", centers.sums, *first.inputs, merge=ClusterSums.merge)
+    common = sums.weights >= RARE_SHARE * sums.weights.sum()  # Or their like would not seem far.
+    centers = Centers(centers.points[common] + sums.shifts[common] / sums.weights[common, None])
+    squares = runtime.materialize(
+        rows.map(lambda x: centers.nearest(x)[1], tail=(), dtype=float, sparse=False)
+    )
+    assert weights
+    usual = runtime.run("seed", np.dot, weights, squares, merge=np.add) / sums.weights.sum()
+    excess = runtime.run("seed", lambda w, x: w @ _excess(x, usual), weights, squares, merge=np.add)
+    return centers.points, usual, excess
+
+
+def _excess(squares: Array, usual: float) -> Array:
+    """In many columns all rows are about equally far, so only what exceeds that tells them apart."""
+    return np.maximum(squares - usual, 0.01 * squares)
 
 
 def for_many_passes(runtime: Runtime, sample: Data, k: int) -> Data:
@@ -121,9 +140,15 @@ def _by_weight(rate: float, block: Block, weights: Array) -> Array:
 
 
 def _by_distance(
-    centers: Centers, by_weight: float, by_cost: float, share: float, block: Block, weights: Array
+    centers: Centers,
+    usual: float,
+    by_weight: float,
+    by_cost: float,
+    share: float,
+    block: Block,
+    weights: Array,
 ) -> Array:
-    far = np.minimum(weights * centers.nearest(block)[1], 1 / by_cost) * by_cost
+    far = np.minimum(weights * _excess(centers.nearest(block)[1], usual), 1 / by_cost) * by_cost
     # If the first round missed much, the sample must still stay small.
     allowed = 2 * share * len(weights) + 16
     return by_weight * weights + far * (allowed / max(far.sum(), allowed))

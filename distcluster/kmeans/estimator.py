@@ -9,26 +9,42 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
 
 from distcluster.arrays import Array, Block
 from distcluster.base import parameters as rule
 from distcluster.base.choice import Choice
-from distcluster.base.em import History
+from distcluster.base.em import Data, History, Restart
 from distcluster.base.estimator import Estimator, Output, warn
 from distcluster.base.inputs import Prepared
+from distcluster.base.saving import load
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
+from distcluster.io.files import redact
+from distcluster.kmeans.capacity import Capacity, within_capacity
 from distcluster.kmeans.choosing import by_silhouette
-from distcluster.kmeans.fitting import in_long_blocks, kmeans, many_kmeans, sample_for, seeds
+from distcluster.kmeans.fitting import (
+    Clusters,
+    in_long_blocks,
+    kmeans,
+    many_kmeans,
+    sample_for,
+    seeds,
+)
 from distcluster.kmeans.kernels.centers import Centers
-from distcluster.kmeans.lloyd import Lloyd
+from distcluster.kmeans.lloyd import Lloyd, label
 from distcluster.kmeans.many import Rules, is_many
+from distcluster.kmeans.representatives import representatives
 from distcluster.kmeans.seeding import random_rows
+from distcluster.kmeans.streaming import Summary, absorb, centers_of, parts_for
+from distcluster.kmeans.ward import linkage
 from distcluster.simd.frame import dense, squared_distances
 from distcluster.storage.rows import Grid, Rows, slice_rows
 
-TOL_OF_MANY = 80
-PATIENT_VALUES = 12000
+INITS = "k-means||", "k-means++", "random"
+# Beyond so many values in the centres, `tol` grows with them, so that neither time nor inertia
+# jumps at any k. At most it stops at 1% a pass, where on embeddings all later passes gain 0.5%.
+PATIENT_VALUES, MOST_HASTE = 8000, 100
 TILE_VALUES = 2**17  # 1 MB of float64, which stays in the second-level cache.
 
 
@@ -36,11 +52,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     """k-means by map-reduce, for rows in memory, in files or on a cluster.
 
     By default it draws a weighted sample that is sure to include far-off rows, searches for good
-    centres there, and finishes with Lloyd's algorithm on all rows. With any other `init` it is
-    Lloyd's algorithm alone, and gives scikit-learn's result from the same start.
+    centres there, and finishes with Lloyd's algorithm on all rows. That takes a pass to check the
+    rows, two for the sample, one for each iteration and one for the labels.
 
-    A fit takes one pass to check the rows, two for the sample, one for each iteration and one for
-    the labels. The sample has 16 to 100 rows for each centre, and the client holds only centres.
+    From 256 centres on, it copies up to 384 dense rows for each centre, sorted by cell, and a row
+    tries only the 48 centres nearest to its own. Only the labels then cost more as k grows.
+
+    With an `init` of "random", an array or a function it is Lloyd's algorithm alone, and gives
+    scikit-learn's result from the same start.
 
     Parameters
     ----------
@@ -48,9 +67,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         "auto" takes the number with the best silhouette on a sample.
     max_clusters : int, default=20
         The most that "auto" considers.
-    init : {"k-means||", "k-means++", "random"}, array (k, d) or callable, default="k-means||"
-        The first two are the same search. A callable gets a sample of the rows, `n_clusters` and
-        `random_state`.
+    init : {"k-means||", "k-means++", "random"}, array, callable or path, default="k-means||"
+        The first two are the same search. An array is (k, d). A callable gets a sample of the rows,
+        `n_clusters` and `random_state`. A path names a saved model or a run, whose cluster numbers,
+        columns and units the fit keeps.
     n_init : int or "auto", default="auto"
         Restarts, which share their passes. "auto" is 10 for "random" or a callable, otherwise 1.
     max_iter : int, default=300
@@ -58,7 +78,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     tol : float, default=1e-4
         Stop when the centres' squared moves sum to less than this times the mean variance of the
         columns. After the default search, stop when a move gains less than this share of the
-        inertia, which a far-off cluster cannot distort.
+        inertia, which a far-off cluster cannot distort. With many centres that share grows with
+        k d, up to 100 times `tol`.
+    max_cluster_size : int, optional
+        The most rows that a cluster of the fit may have. A row's label is then not always its
+        nearest centre, as that of `predict` still is.
     metric : {"euclidean", "cosine"}, default="euclidean"
         With "cosine", rows and centres have unit length, and distances are 1 - cos.
     {shared}
@@ -78,6 +102,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     References
     ----------
     Bahmani et al., "Scalable K-Means++", 2012. Ding et al., "Yinyang K-Means", 2015.
+    Fritzke, "Breathing K-Means", 2020.
 
     Examples
     --------
@@ -89,13 +114,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     _rules: ClassVar = {
         "n_clusters": rule.COUNT_OR_AUTO,
         "max_clusters": rule.integer(2),
-        "init": rule.one_of("k-means||", "k-means++", "random") | rule.ARRAY | rule.FUNCTION,
+        "init": rule.one_of(*INITS) | rule.ARRAY | rule.FUNCTION | rule.PATH,
         "n_init": rule.COUNT | rule.one_of("auto"),
         "max_iter": rule.COUNT,
         "tol": rule.NOT_NEGATIVE,
+        "max_cluster_size": rule.NONE | rule.COUNT,
         "metric": rule.METRIC,
     }
     labels_: Any
+    _streaming = False
 
     def __init__(
         self,
@@ -106,6 +133,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         n_init: int | str = "auto",
         max_iter: int = 300,
         tol: float = 1e-4,
+        max_cluster_size: int | None = None,
         metric: str = "euclidean",
         standardize: bool = False,
         pca: int | None = None,
@@ -137,60 +165,190 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """Return minus the inertia of `X`."""
         return -self._total(X, "cost", sample_weight)[0]
 
-    def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
-        k = self._most(self.n_clusters, "n_clusters", dataset.n_samples)
-        d = self.pca or dataset.rows.width
-        runtime.budget.require(
-            self._model_bytes(k, d), f"{k:,} centres of {d:,} columns", "Use fewer of either"
-        )
-        many = self._searches and self.n_clusters != "auto" and is_many(dataset.rows, k)
-        prepared = self._prepare(runtime, dataset, sample_weight, briefly=many)
-        k = self._most(self.n_clusters, "n_clusters", prepared.data.rows.shape[0])
-        surveyed, data = prepared.data.rows, in_long_blocks(prepared.data, k)
-        self._keep_choice(None)
-        if many:
-            rules = Rules(
-                self.metric == "cosine",
-                self.tol * np.clip(k * d / PATIENT_VALUES, 1, TOL_OF_MANY),
-                self.max_iter,
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Update the centres with one more batch, which is anything that `fit` takes.
+
+        The order of the batches does not matter, but the first one sets `standardize` and `pca`,
+        and needs `n_clusters` rows. `labels_` and `inertia_` are those of this batch.
+        """
+        if self.n_clusters == "auto" or self.max_cluster_size is not None:
+            raise ValueError("partial_fit needs a number for n_clusters, and no max_cluster_size.")
+        self._streaming = True
+        try:
+            return self._fit(X, sample_weight)
+        finally:
+            del self._streaming
+
+    def nearest_clusters(self, X: Any, m: int) -> tuple[Any, Any]:
+        """Return each row's `m` nearest centres and its distances to them, nearest first.
+
+        Both are (n, m). A row that is skipped has -1 and NaN.
+        """
+        both = self._apply(X, "nearest", self._nearest(m))
+        return np.fmax(both[..., :m], -1).astype(np.int32), both[..., m:]
+
+    def representatives(self, X: Any, m: int) -> Array:
+        """Return the numbers (k, m) of each cluster's rows that are nearest to its centre.
+
+        They count from 0, nearest first, and are -1 where a cluster has fewer rows in `X`.
+        """
+        with self._runtime() as runtime:
+            return self._representatives(runtime, self._open(runtime, X), m)
+
+    def linkage(self) -> Array:
+        """Return a SciPy linkage matrix (k - 1, 4) over the centres, by Ward's rule.
+
+        Centres count with the weights of their rows, and a merge's height is the root of twice the
+        inertia that it adds. The last column counts centres, as SciPy requires.
+        """
+        check_is_fitted(self)
+        with self._runtime() as runtime:
+            return linkage(runtime, self.cluster_centers_, self._cluster_weights)
+
+    def _nearest(self, m: int) -> Output:
+        """Labels and distances side by side, so that one search gives both."""
+        check_is_fitted(self)
+        if not (rule.COUNT.accepts(m) and m <= len(self.cluster_centers_)):
+            raise ValueError(
+                f"m must be an integer from 1 to {len(self.cluster_centers_):,}, not {m!r}."
             )
-            starts = [k] * (1 if self.n_init == "auto" else self.n_init)
+        return Output(
+            partial(_ranked, Centers(self._points), self.metric == "cosine", int(m)), (2 * int(m),)
+        )
+
+    def _representatives(self, runtime: Runtime, dataset: Dataset, m: int) -> Array:
+        if not rule.COUNT.accepts(m):
+            raise ValueError(f"m must be {rule.COUNT.description}, not {m!r}.")
+        nearest = self._output_rows(runtime, dataset, self._nearest(1))
+        return representatives(runtime, nearest, len(self.cluster_centers_), int(m))
+
+    def _predecessor(self) -> KMeans | None:
+        if self._streaming and hasattr(self, "cluster_centers_"):
+            earlier = self
+        elif (earlier := saved_start(self.init)) is None:  # type: ignore[assignment]
+            return None
+        for name, value in earlier._settings().items():
+            if getattr(self, name) != value:
+                raise ValueError(
+                    f"The model that this fit carries on from has {name}={value!r}, so "
+                    f"{name}={getattr(self, name)!r} cannot apply."
+                )
+        return earlier
+
+    def _settings(self) -> dict[str, Any]:
+        """The parameters that the fitted centres depend on for their meaning."""
+        kept, (k, d) = self._preparation, self.cluster_centers_.shape
+        return {
+            "n_clusters": k,
+            "metric": "cosine" if kept.unit else "euclidean",
+            "standardize": kept.scale is not None,
+            "pca": None if kept.components is None else d,
+        }
+
+    def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
+        # A later batch may be of any size.
+        n = int(self.n_clusters) if self._earlier is self else None
+        k = self._most(self.n_clusters, "n_clusters", n or dataset.n_samples)
+        d, sparse = self.pca or dataset.rows.width, dataset.rows.sparse and not self.pca
+        many, needed = self._is_many(k, d, sparse), self._model_bytes(k, d, sparse)
+        runtime.budget.require(needed, f"{k:,} centres of {d:,} columns", "Use fewer of either")
+        prepared = self._prepare(runtime, dataset, sample_weight, briefly=many or self._streaming)
+        k = self._most(self.n_clusters, "n_clusters", n or prepared.data.rows.shape[0])
+        self._require_room(k, prepared.data.rows.shape[0])
+        data, summary = in_long_blocks(prepared.data, k), None
+        self._keep_choice(None)
+        if self._streaming:
+            found, summary = self._absorb(runtime, prepared.data, k)
+        elif many:
+            haste = np.clip(k * d / PATIENT_VALUES, 1, MOST_HASTE)
+            rules = Rules(
+                self.metric == "cosine", self.tol * haste, self.max_iter, not self._earlier
+            )
+            starts = [self._earlier._points] if self._earlier else [k] * self._restarts
             found = many_kmeans(runtime, prepared, starts, rules, self.seed_)
         else:
-            prepared = replace(prepared, data=data)
-            found = kmeans(runtime, data, self._starts(runtime, prepared, k), self.max_iter)
-        self.n_clusters_ = len(found.centers)
+            models = self._starts(runtime, replace(prepared, data=data), k)
+            found = kmeans(runtime, data, models, self.max_iter)
+        if self.max_cluster_size is not None:
+            self._require_room(len(found.centers), data.rows.shape[0])
+            cap = Capacity(self.max_cluster_size, self.metric == "cosine", self.max_iter)
+            found = within_capacity(runtime, data, found, cap, self.seed_)
+        self._keep(found, summary)
+        self.n_passes_ = sum(runtime.passes[id(rows)] for rows in {prepared.data.rows, data.rows})
+        return {"labels": prepared.restore(found.labels)}
 
+    def _keep(self, found: Clusters, summary: Summary | None) -> None:
         share = 0.5 if self.metric == "cosine" else 1.0  # |x - c|² is 2 (1 - cos) on the sphere.
-        self.cluster_centers_ = found.centers - self._preparation.origin
-        self.inertia_ = share * found.inertia
+        origin = self._preparation.origin
+        self.cluster_centers_ = found.centers - origin if np.any(origin) else found.centers
+        self.n_clusters_, self.inertia_ = len(found.centers), share * found.inertia
         self.history_ = History([share * x for x in found.history], found.reseeded)
         self.n_iter_, self.converged_ = len(found.history), found.converged
-        self.n_passes_ = sum(runtime.passes[id(rows)] for rows in {surveyed, data.rows})
-        warn_if_fewer(found.weights, self.n_clusters_)
-        return {"labels": prepared.restore(found.labels)}
+        self._weights: Array | None = found.weights
+        self._summary = summary
+        if summary is None:  # Later batches may yet fill them.
+            warn_if_fewer(found.weights, self.n_clusters_)
+
+    def _absorb(self, runtime: Runtime, batch: Data, k: int) -> tuple[Clusters, Summary]:
+        summary, numbered = Summary(np.empty((0, batch.rows.width)), np.empty(0)), None
+        if isinstance(self._earlier, KMeans):
+            numbered = self._earlier._points
+        elif rule.ARRAY.accepts(self.init):
+            numbered = (
+                rule.finite_array("init", self.init, (k, batch.rows.width))
+                + self._preparation.origin
+            )
+        if self._earlier is self:
+            summary = self._summary or Summary(self._points, self._cluster_weights)
+        summary = absorb(
+            runtime, summary, batch, k, [self.seed_, 9, int(summary.weights.sum() % 2**62)]
+        )
+        solve = partial(centers_of, summary, k, self.metric == "cosine", numbered)
+        points, weights = runtime.loop("centres", solve)
+        labels, _, costs = label(runtime, batch, Restart(Lloyd(Centers(points)), runtime.memo()))
+        inertia = float(costs.sum())
+        return Clusters(points, labels, weights, inertia, [inertia], [], True), summary
+
+    def _require_room(self, k: int, n: int) -> None:
+        if self.max_cluster_size is not None and k * self.max_cluster_size < n:
+            raise ValueError(
+                f"{k:,} clusters of at most {self.max_cluster_size:,} rows hold "
+                f"{k * self.max_cluster_size:,}, but there are {n:,}. Raise max_cluster_size to "
+                f"{-(-n // k):,}, or n_clusters to {-(-n // self.max_cluster_size):,}."
+            )
 
     @property
     def _searches(self) -> bool:
-        return isinstance(self.init, str) and self.init != "random"
+        return isinstance(self.init, str) and self.init in INITS[:2]
 
-    def _model_bytes(self, k: int, d: int) -> int:
-        return 128 * k * d
+    @property
+    def _restarts(self) -> int:
+        return int(self.n_init) if self.n_init != "auto" else 1 if self._searches else 10
+
+    def _is_many(self, k: int, d: int, sparse: bool) -> bool:
+        own_start = self._searches or _is_path(self.init)
+        return own_start and self.n_clusters != "auto" and is_many(k, d, sparse)
+
+    def _model_bytes(self, k: int, d: int, sparse: bool = False) -> int:
+        """Blocks that each yield sums for all centres need many copies of them."""
+        if self._streaming:
+            return 128 * parts_for(k, d) * d
+        return (24 if self._is_many(k, d, sparse) and not self.max_cluster_size else 128) * k * d
 
     def _starts(self, runtime: Runtime, prepared: Prepared, k: int) -> list[Lloyd]:
-        data, columns = prepared.data, prepared.seen.columns
+        data, columns, restarts = prepared.data, prepared.seen.columns, self._restarts
         spherical, shape = self.metric == "cosine", (k, data.rows.width)
-        searching = isinstance(self.init, str) and self.init != "random"
-        restarts = int(self.n_init) if self.n_init != "auto" else 1 if searching else 10
         if self.n_clusters == "auto":
-            if not searching:
+            if not self._searches:
                 raise ValueError(
                     "n_clusters='auto' finds its own centres, so init cannot be given."
                 )
             chosen = by_silhouette(runtime, data, columns.weight, k, spherical, self.seed_)
             self._keep_choice(Choice(**chosen.choice))
             return [Lloyd(Centers(chosen.model["centers"]), spherical, least_gain=self.tol)]
-        if searching:
+        if isinstance(self._earlier, KMeans):
+            return [Lloyd(Centers(self._earlier._points), spherical, least_gain=self.tol)]
+        if self._searches:
             best = seeds(runtime, data, columns.weight, k, restarts, spherical, self.seed_)[0]
             return [Lloyd(Centers(best), spherical, least_gain=self.tol)]
         origin = prepared.preparation.origin
@@ -208,8 +366,30 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         model = Lloyd(Centers(starts[0]), spherical, self.tol * float(columns.variance.mean()))
         return [model.at(start) for start in starts]
 
+    @property
+    def _points(self) -> Array:
+        """The centres among the prepared rows."""
+        origin = self._preparation.origin
+        return self.cluster_centers_ + origin if np.any(origin) else self.cluster_centers_
+
+    @property
+    def _cluster_weights(self) -> Array:
+        if self._weights is None:  # The first stored models have only their labels.
+            labels = self.labels_.ravel()
+            return np.asarray(np.bincount(labels + 1, minlength=len(self._points) + 1)[1:], float)
+        return self._weights
+
+    def _state(self) -> dict[str, Any]:
+        summary = self._summary and self._summary._asdict()
+        return {**super()._state(), "weights": self._weights, "summary": summary}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._weights, summary = state.get("weights"), state.get("summary")
+        self._summary = summary and Summary(**summary)
+
     def _outputs(self) -> dict[str, Output]:
-        centers = Centers(self.cluster_centers_ + self._preparation.origin)
+        centers = Centers(self._points)
         cosine = self.metric == "cosine"
         return {
             "labels": Output(partial(nearest_label, centers), dtype=np.int32),
@@ -230,6 +410,26 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return tags
 
 
+def _is_path(init: Any) -> bool:
+    return rule.PATH.accepts(init) and init not in INITS
+
+
+def saved_start(init: Any) -> KMeans | None:
+    """The model that `init` names, if it is a path."""
+    if not _is_path(init):
+        return None
+    try:
+        earlier = load(init)
+    except FileNotFoundError:
+        raise ValueError(
+            f"init must be {KMeans._rules['init'].description} of a saved model or a run, but "
+            f"there is none at {redact(os.fspath(init))!r}."
+        ) from None
+    if not isinstance(earlier, KMeans):
+        raise ValueError(f"init names a {type(earlier).__name__}, which is not a KMeans.")
+    return earlier
+
+
 def warn_if_fewer(weights: Array, k: int) -> None:
     if (found := np.count_nonzero(weights)) < k:
         warn(
@@ -246,6 +446,11 @@ def nearest_label(centers: Centers, block: Block) -> Array:
 def _nearest_distance(centers: Centers, cosine: bool, squared: bool, block: Block) -> Array:
     squares = centers.nearest(block)[1]
     return squares / 2 if cosine else squares if squared else np.sqrt(squares)
+
+
+def _ranked(centers: Centers, cosine: bool, count: int, block: Block) -> Array:
+    labels, squares = centers.ranked(block, count)
+    return np.hstack([labels, squares / 2 if cosine else np.sqrt(squares)])
 
 
 def _distances(points: Array, cosine: bool, block: Block) -> Array:

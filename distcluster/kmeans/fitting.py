@@ -14,7 +14,7 @@ from distcluster.kmeans.cells import center_grid
 from distcluster.kmeans.coreset import affordable, coreset, search_work
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.lloyd import Lloyd, label
-from distcluster.kmeans.many import Refined, Rules, many_means
+from distcluster.kmeans.many import Progress, Rules, many_means
 from distcluster.kmeans.search import search
 from distcluster.simd.casts import working_type
 from distcluster.simd.frame import squared_lengths
@@ -23,6 +23,7 @@ from distcluster.storage.stage import Stage
 
 ROWS_PER_CENTER, FEWEST_PER_CENTER = 100, 16  # For centres within 1/10 and 1/4 of their spread.
 MOST_PER_CENTER = 256  # Rows for many centres. Their means then leave 0.4% more inertia than all.
+MOST_SUMS = 2**22  # Values that a block may yield, for the exact steps after a sample: 32 MB.
 LEAST_SAMPLE = 16_384  # Searching fewer rows saves no time worth having.
 ROWS_PER_SUM, LONG_BLOCK_VALUES = 8, 2**23  # Sums are then an eighth of a block, up to 32 MB.
 
@@ -120,7 +121,7 @@ def many_kmeans(
     k = starts[0] if isinstance(starts[0], int) else len(starts[0])
     sampled = n > 1.5 * (size := MOST_PER_CENTER * k)
 
-    def build(stage: Stage) -> Refined:
+    def build(stage: Stage) -> Progress:
         rows = Data(prepared.compact, data.weights)
         rows = coreset(runtime, rows, total, size, k, seed) if sampled else rows
         resumable = stage if len(starts) == 1 else None
@@ -130,17 +131,16 @@ def many_kmeans(
         )
         return min(runs, key=lambda run: run.history[-1])
 
-    found = runtime.stage("centres", (starts, vars(rules), seed), Refined, build)
-    points, progress = (
-        runtime.gather(found.centers.map(np.float64, dtype=float)),
-        vars(found).copy(),
-    )
-    del found, progress["centers"]
+    found = runtime.stage("centres", (starts, vars(rules), seed), Progress, build)
+    points = runtime.gather(found.centers.map(np.float64, dtype=float))
+    progress = {name: value for name, value in vars(found).items() if name != "centers"}
+    del found
     if rules.spherical:
         points /= np.sqrt(squared_lengths(points) + np.finfo(float).tiny)[:, None]
     start = Lloyd(Centers(points), rules.spherical, least_gain=rules.least_gain)
-    if sampled and k * d <= LONG_BLOCK_VALUES // 2:
+    if sampled and k * d <= MOST_SUMS:
         return kmeans(runtime, in_long_blocks(data, k), [start], rules.max_iter)
+    runtime.passes[id(data.rows)] += 2 if sampled else 3 + len(progress["history"])
     return replace(kmeans(runtime, data, [start], 0), **progress)
 
 

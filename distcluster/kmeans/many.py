@@ -5,7 +5,7 @@ sums for few centres, and sends them to the tasks that keep those. The client he
 numbers about each centre.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Lazy
 from distcluster.engine.shuffle import Records, shuffle
-from distcluster.kmeans.cells import in_cells, ward_seeds
+from distcluster.kmeans.cells import Cells, in_cells, ward_seeds
 from distcluster.kmeans.kernels.centers import MOST_CODES
 from distcluster.kmeans.kernels.halves import sums_of
 from distcluster.kmeans.kernels.screen import Screen
@@ -53,17 +53,18 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class Refined:
-    centers: Rows
-    history: list[float]
-    reseeded: list[int]
-    converged: bool
-
-
-class _State(NamedTuple):
-    """What a pass starts from."""
+class Progress:
+    """What a pass starts from, and at the end, the result."""
 
     centers: Rows
+    history: list[float] = field(default_factory=list)
+    reseeded: list[int] = field(default_factory=list)
+    converged: bool = False
+
+
+class _Guide(NamedTuple):
+    """Where each row is to look for its centre."""
+
     labels: Rows
     lists: Rows
     """(k, c) each centre's nearest."""
@@ -72,8 +73,8 @@ class _State(NamedTuple):
     weights: Array
 
 
-def is_many(rows: Rows, k: int) -> bool:
-    return k >= MANY_CENTERS and not rows.sparse and rows.width <= MOST_CODES
+def is_many(k: int, d: int, sparse: bool) -> bool:
+    return k >= MANY_CENTERS and d <= MOST_CODES and not sparse
 
 
 def many_means(
@@ -83,79 +84,87 @@ def many_means(
     rules: Rules,
     seed: int,
     stage: Stage | None = None,
-) -> Refined:
+) -> Progress:
     """Find so many centres for dense rows, or improve the given ones (k, d)."""
     cells = in_cells(runtime, data, k := start if isinstance(start, int) else start.shape[0], seed)
-    history, reseeded, last = list[float](), list[int](), False
+    guide, places = None, None
     if saved := stage and stage.restore():
-        history, reseeded, last = (saved.pop(x) for x in ("history", "reseeded", "last"))
-        state = _State(
-            **{
-                name: runtime.materialize(x) if isinstance(x, Rows) else x
-                for name, x in saved.items()
-            }
-        )
-        centers = state.centers
+        for part, name in (("now", "centers"), ("guide", "labels"), ("guide", "lists")):
+            saved[part][name] = runtime.materialize(saved[part][name])
+        now, guide = Progress(**saved["now"]), _Guide(**saved["guide"])
     else:
-        centers, places = ward_seeds(runtime, cells, k) if isinstance(start, int) else (start, None)
-        if rules.spherical:
-            centers = runtime.materialize(centers.map(unit_rows))
-        state = None
+        start, places = (
+            ward_seeds(runtime, cells, k)[:2] if isinstance(start, int) else (start, None)
+        )
+        now = Progress(runtime.materialize(start.map(unit_rows)) if rules.spherical else start)
+    del start
     while True:
-        turn, final = len(history), last or len(history) + 1 == rules.max_iter
-        relocating = not final and (
-            turn < 2 or not turn % 2
-        )  # Moved centres need a pass to settle.
-        assign: Any = (
-            partial(_among_neighbors, state.heirs, state.weights)
-            if state
-            else partial(_in_cells, centers, cells.edges, places)
+        turn = len(now.history)
+        last = now.converged or turn + 1 == rules.max_iter
+        # After the first two, every other pass lets the moved centres settle.
+        relocating = not last and (turn < 2 or turn % 2 == 0)
+        labels, sums = _assign(runtime, cells, now, guide, places, relocating)
+        overshoot = OVERSHOOT if turn and not last else 0
+        means, parts, tally = _means(
+            runtime, now.centers, sums, rules.spherical, overshoot, relocating
         )
-        known = [state.labels, runtime.halo(state.lists)] if state else [cells.rows.grid]
-        labels = runtime.allocate(cells.rows.grid, (), np.int32)
-        kernel = partial(_expect, Lazy(partial(_ranking, centers)), assign, relocating)
-        sums = shuffle(
-            runtime,
-            f"iteration {turn + 1}",
-            kernel,
-            cells.rows,
-            cells.weights,
-            *known,
-            targets=centers.grid,
-            into=[labels],
+        now, sums = (
+            replace(now, centers=means, history=[*now.history, float(tally.costs.sum())]),
+            None,
         )
-        outputs = [
-            runtime.allocate(centers.grid, centers.shape[1:], centers.dtype)
-            for _ in range(1 + relocating)
-        ]
-        kernel = partial(
-            _maximize, rules.spherical, 0 if final or not turn else OVERSHOOT, relocating
-        )
-        tally = Tally(
-            *runtime.run("means", kernel, centers.grid, centers, sums, into=outputs, merge=beside)
-        )
-        history.append(inertia := float(tally.costs.sum()))
-        if final:
-            return Refined(outputs[0], history, reseeded, last)
-        centers, heirs, lists = outputs[0], np.full(k, -1), state and state.lists
-        del kernel, sums, assign, state
-        if relocating:
-            lists, partners, losses = neighbors(runtime, centers, tally.masses, rules.spherical)
-            losses = (
-                losses * LOSS_SHARES[: turn + 1][-1]
-                if rules.relocate
-                else np.where(tally.masses > 0, np.inf, 0)
-            )
-            centers, heirs = relocate(runtime, *outputs, tally, partners, losses, rules.spherical)
-            reseeded += [turn] * (not tally.masses[heirs[heirs >= 0]].all())
-        del outputs
-        settled = turn >= LEAST_PASSES and history[-3] - inertia <= 2 * rules.least_gain * inertia
-        last = bool(not inertia or (settled and turn not in reseeded))
-        state = _State(centers, labels, lists, heirs, tally.weights)
+        if last:
+            return now
+        heirs, lists = np.full(k, -1), guide and guide.lists
+        if parts:
+            lists, partners, losses = neighbors(runtime, means, tally.masses, rules.spherical)
+            losses *= LOSS_SHARES[: turn + 1][-1]
+            losses[(tally.masses > 0) & (not rules.relocate)] = np.inf
+            means, heirs = relocate(runtime, means, parts, tally, partners, losses, rules.spherical)
+        refilled = not tally.masses[heirs[heirs >= 0]].all()
+        settled = not refilled and _has_settled(now.history, rules.least_gain)
+        now, parts = Progress(means, now.history, now.reseeded + [turn] * refilled, settled), None
+        assert lists
+        guide = _Guide(labels, lists, heirs, tally.weights)
         if stage:
-            stage.checkpoint(
-                turn, {**state._asdict(), "history": history, "reseeded": reseeded, "last": last}
-            )
+            stage.checkpoint(turn, {"now": vars(now), "guide": guide._asdict()})
+
+
+def _has_settled(history: list[float], least_gain: float) -> bool:
+    if len(history) <= LEAST_PASSES:
+        return not history[-1]
+    return history[-3] - history[-1] <= 2 * least_gain * history[-1]
+
+
+def _assign(
+    runtime: Runtime,
+    cells: Cells,
+    now: Progress,
+    guide: _Guide | None,
+    places: Array | None,
+    relocating: bool,
+) -> tuple[Rows, Any]:
+    """The E-step. Returns the labels, and the sums as an input for the blocks of the centres."""
+    choose: Any = partial(_in_cells, cells.edges, places)
+    inputs: list[Any] = [cells.rows, cells.weights, cells.rows.grid]
+    if guide:
+        choose = partial(_among_neighbors, guide.heirs, guide.weights)
+        inputs[2:] = guide.labels, runtime.halo(guide.lists)
+    kernel = partial(_expect, Lazy(partial(_ranking, now.centers)), choose, relocating)
+    name, labels = (
+        f"iteration {len(now.history) + 1}",
+        runtime.allocate(cells.rows.grid, (), np.int32),
+    )
+    return labels, shuffle(runtime, name, kernel, *inputs, targets=now.centers.grid, into=[labels])
+
+
+def _means(
+    runtime: Runtime, old: Rows, sums: Any, spherical: bool, overshoot: float, halved: bool
+) -> tuple[Rows, Rows | None, Tally]:
+    """The M-step. If clusters were `halved`, it also returns the mean of each one's best part."""
+    means = [runtime.allocate(old.grid, old.shape[1:], old.dtype) for _ in range(1 + halved)]
+    kernel = partial(_maximize, spherical, overshoot, halved)
+    found = runtime.run("means", kernel, old.grid, old, sums, into=means, merge=beside)
+    return means[0], means[1] if halved else None, Tally(*found)
 
 
 def _ranking(centers: Rows) -> Ranking:
@@ -163,9 +172,9 @@ def _ranking(centers: Rows) -> Ranking:
 
 
 def _expect(
-    ranking: Lazy[Ranking], assign: Any, relocating: bool, block: Block, weights: Array, *known: Any
+    ranking: Lazy[Ranking], choose: Any, relocating: bool, block: Block, weights: Array, *known: Any
 ) -> tuple[Records, Array]:
-    labels, squares = assign(screen := ranking().screen, block, weights, *known)
+    labels, squares = choose(screen := ranking().screen, block, weights, *known)
     if relocating:
         _rescue(ranking(), block, labels, squares)
     return list(sums_of(screen, block, weights, labels, squares, HALVED_SHARE * relocating)), labels
@@ -186,7 +195,6 @@ def _rescue(ranking: Ranking, block: Block, labels: Array, squares: Array) -> No
 
 
 def _in_cells(
-    centers: Rows,
     edges: Array,
     places: Array | None,
     screen: Screen,
@@ -195,7 +203,7 @@ def _in_cells(
     span: Span,
 ) -> tuple[Array, Array]:
     """Each row's nearest centre: of those in its block's cells, if their `places` are known."""
-    first, last = 0, centers.shape[0]
+    first, last = 0, len(screen.centers)
     if places is not None:
         ends = edges[edges <= span.start][-1], edges[edges >= span.stop][0]
         first, last = np.searchsorted(places, ends).tolist()

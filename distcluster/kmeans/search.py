@@ -17,7 +17,7 @@ from distcluster.kmeans.coreset import for_many_passes, search_work
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.lloyd import Lloyd, label
 from distcluster.kmeans.many import Rules, is_many, many_means
-from distcluster.kmeans.seeding import plus_plus, uniform
+from distcluster.kmeans.seeding import Drawn, plus_plus, pool, uniform
 from distcluster.kmeans.ward import partners
 from distcluster.simd.frame import dense
 from distcluster.storage.rows import Rows, Span
@@ -29,6 +29,7 @@ ITERATIONS = 30  # A bound only: the gain ends most runs sooner.
 # These only have to show which clusters there are.
 ITERATIONS_WHEN_SPLIT, ITERATIONS_WHEN_MERGED = 4, 6
 ROWS_TO_SPLIT = 8  # With fewer for each centre, a round would only fit the sample's noise.
+FAR_ROWS = 2  # Tried as centres in each round. A merge takes them back unless they have company.
 FEW_ROWS = 16  # For each centre. Up to here, Ward's rule sees them all, and beats k-means++.
 
 
@@ -48,24 +49,34 @@ def search(
         for_many_passes(runtime, sample, k),
         sample.rows.shape[0],
     )
-    settle = partial(_settle, runtime, sample, spherical)
-    if is_many(sample.rows, k):
+    settled = partial(settle, runtime, sample, spherical)
+    if is_many(k, sample.rows.width, sample.rows.sparse):
         found = many_means(
             runtime, sample, k, Rules(spherical, LEAST_ROUND_GAIN, ITERATIONS), seed + restart
         )
-        return settle(runtime.gather(found.centers), 1)
+        return settled(runtime.gather(found.centers), 1)
     if n < FEW_ROWS * k and not restart:
         points = runtime.gather(ward_seeds(runtime, in_cells(runtime, sample, k, seed), k)[0])
     else:
         points = plus_plus(runtime, sample, k, stream)[0]
-    best, extra = settle(points, ITERATIONS), -(-k // 2)
-    for turn in range(ROUNDS if k > 1 and n >= ROWS_TO_SPLIT * k else 0):
+    rounds = ROUNDS if n >= ROWS_TO_SPLIT * k else 0
+    return improved(runtime, sample, spherical, settled(points, ITERATIONS), rounds, stream)
+
+
+def improved(
+    runtime: Runtime, sample: Data, spherical: bool, best: Solution, rounds: int, stream: list[int]
+) -> Solution:
+    settled, k = partial(settle, runtime, sample, spherical), len(best.points)
+    extra = -(-k // 2)
+    for turn in range(rounds if k > 1 else 0):
         if not best.inertia or not extra:
             break
-        wide = settle(
-            _split(runtime, sample, best, extra, [*stream, 0, turn]), ITERATIONS_WHEN_SPLIT
-        )
-        trial = settle(_merge(runtime, wide.points, wide.weights, k)[0], ITERATIONS)
+        costs = best.costs * np.random.default_rng([*stream, 0, turn]).uniform(0.5, 1.0, k)
+        parents = np.argsort(-costs, kind="stable")[: min(extra, np.count_nonzero(costs))]
+        points = split(runtime, sample, best, parents, [*stream, 0, turn])
+        points = np.vstack([points, _far_rows(runtime, sample, best.points)])
+        wide = settled(points, ITERATIONS_WHEN_SPLIT)
+        trial = settled(merge(runtime, wide.points, wide.weights, k)[0], ITERATIONS)
         if trial.inertia > best.inertia * (1 - LEAST_ROUND_GAIN):
             extra //= 4
         # Rounding must not decide between equals, or the data's units would.
@@ -82,34 +93,41 @@ def ladder(
         _, points, weights, *_ = search(runtime, sample, most, spherical, seed, 0)
         starts = [points]
         for k in range(most - 1, least - 1, -1):
-            points, weights = _merge(runtime, points, weights, k)
+            points, weights = merge(runtime, points, weights, k)
             starts.append(points)
         return starts[::-1]
 
     def settled(runtime: Runtime, points: Array) -> Array:
         rows = for_many_passes(runtime, sample, most)
-        return _settle(runtime, rows, spherical, points, ITERATIONS_WHEN_MERGED).points
+        return settle(runtime, rows, spherical, points, ITERATIONS_WHEN_MERGED).points
 
     work = search_work(sample.rows, most)
     return runtime.loops("candidates", settled, runtime.loop("search", merged, work), work)
 
 
-def _settle(
-    runtime: Runtime, sample: Data, spherical: bool, points: Array, passes: int
-) -> Solution:
+def settle(runtime: Runtime, sample: Data, spherical: bool, points: Array, passes: int) -> Solution:
     start = Lloyd(Centers(points), spherical, least_gain=LEAST_GAIN).at(points)
     (run,) = iterate(runtime, sample, [start], passes - 1)
     labels, weights, costs = label(runtime, sample, run)
     return Solution(costs.sum(), run.model.centers.points, weights, costs, labels)
 
 
-def _split(
-    runtime: Runtime, sample: Data, solution: Solution, count: int, stream: list[int]
+def _far_rows(runtime: Runtime, sample: Data, points: Array) -> Array:
+    """A small, far-off group gains little from a split, but much from a centre of its own."""
+    kernel, both = partial(_farthest, Centers(points)), partial(pool, FAR_ROWS)
+    return dense(runtime.run("split", kernel, sample.rows, merge=both).rows)
+
+
+def _farthest(centers: Centers, block: Block) -> Drawn:
+    squares = centers.nearest(block)[1]
+    return Drawn(squares, block, squares, 0.0).largest(FAR_ROWS)
+
+
+def split(
+    runtime: Runtime, sample: Data, solution: Solution, parents: Array, stream: list[int]
 ) -> Array:
-    """Add a centre beside each of about the costliest, towards one of its rows."""
-    costs = solution.costs * np.random.default_rng(stream).uniform(0.5, 1.0, len(solution.costs))
-    parents = np.argsort(-costs, kind="stable")[: min(count, np.count_nonzero(costs))]
-    kernel, grid = partial(_members, parents, len(costs), stream), sample.rows.grid
+    """Add a centre beside each of these, towards one of its rows."""
+    kernel, grid = partial(_members, parents, len(solution.points), stream), sample.rows.grid
     _, rows = runtime.run("split", kernel, grid, sample.rows, solution.labels, merge=_likelier)
     points = solution.points
     return np.vstack([points, points[parents] + 0.05 * (rows - points[parents])])
@@ -129,12 +147,19 @@ def _likelier(left: tuple[Array, Array], right: tuple[Array, Array]) -> tuple[Ar
     return np.maximum(left[0], right[0]), np.where((right[0] > left[0])[:, None], right[1], left[1])
 
 
-def _merge(runtime: Runtime, points: Array, weights: Array, k: int) -> tuple[Array, Array]:
-    """Merge the pairs that add least to the inertia, a few at a time, until `k` are left."""
+def merge(
+    runtime: Runtime, points: Array, weights: Array, k: int, most: float = np.inf
+) -> tuple[Array, Array]:
+    """Merge the pairs that add least to the inertia, a few at a time, until `k` are left.
+
+    Pairs that would weigh over `most` are merged only when there are no others.
+    """
     points, weights = points.copy(), np.maximum(weights, 1e-12 * weights.max())
     while (excess := len(points) - k) > 0:
-        others, costs = partners(runtime, points, weights, np.arange(len(points)))
-        pairs = cheapest_pairs(others, costs, excess)
+        others, costs = partners(runtime, points, weights, np.arange(len(points)), most)
+        if not (allowed := np.isfinite(costs).sum()):
+            return merge(runtime, points, weights, k)
+        pairs = cheapest_pairs(others, costs, min(excess, allowed))
         a, b = np.sort([pairs, others[pairs]], axis=0)
         weights[a] += weights[b]
         points[a] += (weights[b] / weights[a])[:, None] * (points[b] - points[a])

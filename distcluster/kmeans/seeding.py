@@ -58,7 +58,7 @@ def draw(runtime: Runtime, data: Data, count: int, stream: Sequence[int]) -> Dra
         data.weights or constant(1, data.rows.grid),
     )
     return runtime.run(
-        "draw", kernel, data.rows.grid, data.rows, weights, merge=partial(_pool, count)
+        "draw", kernel, data.rows.grid, data.rows, weights, merge=partial(pool, count)
     )
 
 
@@ -76,7 +76,7 @@ def plus_plus(runtime: Runtime, data: Data, k: int, stream: Sequence[int]) -> tu
         batch, nearer = min(k - count, max(1, count // 2)), runtime.allocate(grid, (), np.float64)
         kernel = partial(_by_distance, Centers(points[-1]), batch, [*stream, count])
         inputs = grid, data.rows, weights, distances
-        drawn = runtime.run("seed", kernel, *inputs, into=[nearer], merge=partial(_pool, batch))
+        drawn = runtime.run("seed", kernel, *inputs, into=[nearer], merge=partial(pool, batch))
         if not batch:
             return np.concatenate(points), drawn.total
         points.append(dense(drawn.rows).astype(np.float64))
@@ -102,6 +102,6 @@ def _by_distance(
     return distances, Drawn.of(count, stream, span, block, weights, weights * (distances + TINY))
 
 
-def _pool(count: int, left: Drawn, right: Drawn) -> Drawn:
+def pool(count: int, left: Drawn, right: Drawn) -> Drawn:
     keys, rows, weights = (stack(pair) for pair in zip(left[:3], right[:3], strict=True))
     return Drawn(keys, rows, weights, left.total + right.total).largest(count)

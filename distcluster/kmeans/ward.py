@@ -50,7 +50,9 @@ def linkage(runtime: Runtime, points: Array, weights: Array) -> Array:
     once, and only clusters that had chosen one of them look again (Sumengen et al., 2021).
     """
     k, points, weights = len(points), points.copy(), np.maximum(weights, 1e-12 * weights.max())
-    nodes, others, costs, stale = np.arange(k), np.zeros(k, int), np.zeros(k), np.ones(k, bool)
+    nodes: Array = np.arange(k)
+    costs: Array = np.zeros(k)
+    others, stale = np.zeros(k, int), np.ones(k, bool)
     table, made = np.zeros((2 * k - 1, 4)), k
     table[:k, 3] = 1
     while len(own := np.arange(len(nodes))) > 1:

@@ -197,7 +197,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             f"{k:,} {kind} covariances of {d:,} columns",
             "Use covariance_type='diag', keep fewer columns with pca",
         )
-        if self._resumes:
+        if self._earlier:
             self._require_same_form(k)
         prepared = self._prepare(runtime, dataset, sample_weight)
         volume = prepared.preparation.log_volume
@@ -205,7 +205,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         require_enough(prepared.data.rows.shape[0], "the least for a covariance", 2)
         ridge = None if self.reg_covar == "auto" else float(self.reg_covar)
         family = Family.of(kind, prepared.seen, ridge)
-        if self._resumes:
+        if self._earlier:
             previous = self.history_[-1] + volume if self.history_ else None
             starts = [EM(self._gaussians, family, self.tol, previous)]
         else:
@@ -233,9 +233,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             self._check_rank(prepared.seen.counted)
         return {}
 
-    @property
-    def _resumes(self) -> bool:
-        return bool(self.warm_start) and hasattr(self, "means_")
+    def _predecessor(self) -> Estimator | None:
+        return self if self.warm_start and hasattr(self, "means_") else None
 
     def _require_same_form(self, k: int) -> None:
         kept, (count, d) = self._preparation, self.means_.shape

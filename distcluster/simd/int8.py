@@ -69,7 +69,7 @@ def panel_products(
 @_operation(lambda *_: Vector(types.int32))
 def listed_products(builder: Any, row: Any, others: Any, words: Any, chosen: Any, at: Any) -> Any:
     """The products of a signed row with the 16 of the `others` that are `chosen` from `at` on."""
-    totals, size = [], max(4, 2 * _ABREAST)
+    totals, size = list[Any](), max(4, 2 * _ABREAST)
     for group in np.arange(LANES).reshape(-1, size).tolist():
         numbers = [_load(builder, chosen, _INT, (at, 1), (i, 1)) for i in group]
         sums = [cgutils.alloca_once_value(builder, _WORDS(None)) for _ in group]

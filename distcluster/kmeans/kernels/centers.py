@@ -110,18 +110,25 @@ class Centers:
             found.append((labels.astype(np.int32), np.take_along_axis(squares, labels, axis=1)))
         return np.concatenate([x for x, _ in found]), np.concatenate([x for _, x in found])
 
+    def sums(self, block: Block, weights: Array | None = None) -> ClusterSums:
+        """As `tally`, for rows that will not come again."""
+        if sp.issparse(block) or not self._is_ranked(RANKED_CENTERS):
+            return self.tally(block, weights, None)[0]
+        labels, centers = self.nearest(block)[0], self._ranking.screen.centers
+        shifts, totals = np.zeros(centers.shape), np.zeros((len(centers), 2))
+        weights = _UNWEIGHTED if weights is None else frozen(weights, np.float64)
+        add_up(frozen(block), weights, centers, labels, shifts, totals)
+        return ClusterSums.of(labels, totals, shifts[:, : block.shape[1]])
+
     def tally(
         self, block: Block, weights: Array | None, hint: Bounds | None
     ) -> tuple[ClusterSums, Bounds]:
         """Assign rows (b, d) with weights (b,). The `hint` from an earlier call is used up."""
         (k, d), b, sparse = self.points.shape, block.shape[0], sp.issparse(block)
+        if self._is_ranked(UNBOUNDED_CENTERS) and not sparse:
+            return self.sums(block, weights), Bounds.empty(0)
         weights = _UNWEIGHTED if weights is None else frozen(weights, np.float64)
         totals = np.zeros((k, 2))
-        if self._is_ranked(UNBOUNDED_CENTERS) and not sparse:
-            found, centers = Bounds(*self.nearest(block)), self._ranking.screen.centers
-            shifts = np.zeros(centers.shape)
-            add_up(frozen(block), weights, centers, found.labels, shifts, totals)
-            return ClusterSums.of(found.labels, totals, shifts[:, :d]), found
         moves = self._moves_from(hint.centers) if hint and hint.centers else None
         if hint and moves is not None:
             drift = np.stack([hint.drift[0] + moves, moves])
