@@ -1,6 +1,7 @@
 """The one form that blocks leave the readers in, and rows put together from other rows."""
 
 import itertools
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -67,6 +68,19 @@ def chunk_sizes(shape: Sequence[int], chunks: Sequence[int]) -> list[tuple[int, 
     return [
         tuple(x.stop - x.start for x in Grid(*axis)) for axis in zip(shape, chunks, strict=True)
     ]
+
+
+class PerThread(threading.local):
+    """What each thread holds from one read to the next. A pickled copy holds nothing."""
+
+    held: Any = None
+
+    def take(self) -> Any:
+        held, self.held = self.held, None
+        return held
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerThread, ()
 
 
 class CsrRows(Rows):

@@ -9,7 +9,7 @@ from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.matrices import open_matrix
 from distcluster.io.dataset import Dataset
-from distcluster.io.options import TABLE_OPTIONS, Options, flag
+from distcluster.io.options import TABLE_OPTIONS, Options
 
 if TYPE_CHECKING:
     from distcluster.io.parsed import Parsed
@@ -74,12 +74,6 @@ def parse(
     if options.graph:
         from distcluster.io.graphs.edges import table_edges
 
-        if options.keep_columns:
-            raise ValueError(f"{flag('keep_columns')} does not apply to a graph.")
-        if options.columns is None:
-            options = dataclasses.replace(
-                options, exclude=(*(options.exclude or ()), *table.partitions)
-            )
         return table_edges(table, options, runtime)
     from distcluster.io.tables.features import parse_table
 

@@ -56,12 +56,9 @@ def _entropy(counts: Array) -> float:
     return -float(shares @ np.log(shares))
 
 
-def cluster_count(model: Estimator) -> int:
-    return int(model.n_clusters_ if hasattr(model, "n_clusters") else model.n_components_)
-
-
 def tally(runtime: Runtime, dataset: Dataset, model: Estimator, labels: Rows) -> Contingency:
-    kernel = partial(Contingency.of, cluster_count(model), max(1, len(dataset.classes or ())))
+    k = int(model.n_clusters_ if hasattr(model, "n_clusters") else model.n_components_)
+    kernel = partial(Contingency.of, k, max(1, len(dataset.classes or ())))
     inputs = [rows for rows in (labels, dataset.truth) if rows]
     counted: Contingency = runtime.run("count", kernel, *inputs, merge=Contingency.merge)
     return counted

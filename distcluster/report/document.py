@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 from distcluster.base.estimator import Estimator
 from distcluster.base.saving import flat_rows
 from distcluster.io.source import open_dataset
-from distcluster.report.files import check_page_path, read_run, write_page
+from distcluster.report.files import check_page_path, read_run
 from distcluster.report.findings import examine
 from distcluster.report.summary import Summary
 from distcluster.storage.record import fingerprint
+from distcluster.storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Report:
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the page to a path or URL. `overwrite` replaces a report, and nothing else."""
         if not check_page_path(path, overwrite, self._stamp) or overwrite:
-            write_page(path, self.html)
+            folder, file = Store.holding(path)
+            folder.commit(file, self.html.encode(errors="backslashreplace"))
 
     @property
     def _stamp(self) -> str:

@@ -42,8 +42,3 @@ def check_page_path(
     if not (overwrite or same):
         raise FileExistsError(f"{name} exists. Replace it with {flag('overwrite', True)}.")
     return same
-
-
-def write_page(path: str | os.PathLike[str], page: str) -> None:
-    folder, file = Store.holding(path)
-    folder.commit(file, page.encode(errors="backslashreplace"))

@@ -193,11 +193,6 @@ class Store:
         self.each(copy, names)
         target.sync(names)
 
-    def expect(self, name: str) -> None:
-        """Have the operating system start reading a file that will be needed soon."""
-        if self.is_local:
-            read_ahead(f"{self.url}/{name}")
-
     def has(self, name: str) -> bool:
         return bool(self._call("exists", f"{self.url}/{name}"))
 

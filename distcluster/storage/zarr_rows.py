@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 
 from distcluster.arrays import Array, Block
 from distcluster.storage.rows import BlockRows, Grid, Span
-from distcluster.storage.store import Store
+from distcluster.storage.store import Store, read_ahead
 
 CSR_PARTS = ("data", "indices", "indptr")
 
@@ -158,8 +158,9 @@ class DenseZarr(StoredRows):
         self.store.write(self._chunk(span), seal(*(np.asarray(x, self.dtype) for x in pieces)))
 
     def expect(self, span: Span) -> None:
-        for chunk in self.grid.covering(span.start, span.stop):
-            self.store.expect(self._chunk(chunk))
+        if self.store.is_local:
+            for chunk in self.grid.covering(span.start, span.stop):
+                read_ahead(f"{self.store.url}/{self._chunk(chunk)}")
 
     def publish(self, dimensions: list[str] | None = None) -> None:
         chunk = [max(size, 1) for size in (self.grid.step, *self.shape[1:])]

@@ -97,29 +97,22 @@ def map_rows(
     """
     check_shape(X.shape, "The array")
     X, notes = with_absent_missing(X, fill_absent=False)
-    apply = partial(_apply, function, _dtype_of(X), tail, np.dtype(dtype), notes)
+    given = _dtype_of(X)
+
+    def apply(chunk: Any) -> Array:
+        rows = MemoryRows(_plain_chunk(chunk, given))
+        result = np.empty((rows.shape[0], *tail), dtype)
+        with one_blas_thread():
+            for span in rows.grid:
+                try:
+                    result[span.start : span.stop] = function(rows.block(span))
+                except ValueError as error:  # The notes say why values are missing.
+                    error.args = (" ".join([str(error), *notes]),)
+                    raise
+        return result
+
     X = X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
     axes = {"drop_axis": 1} if not tail else {"new_axis": list(range(2, len(tail) + 1)) or None}
     meta = np.empty((0,) * (1 + len(tail)), dtype)
     chunks = (X.chunks[0], *((size,) for size in tail))
     return X.map_blocks(apply, chunks=chunks, meta=meta, dtype=dtype, token="map-rows", **axes)
-
-
-def _apply(
-    function: Callable[[Block], Array],
-    given: np.dtype[Any],
-    tail: tuple[int, ...],
-    dtype: np.dtype[Any],
-    notes: list[str],
-    chunk: Any,
-) -> Array:
-    rows = MemoryRows(_plain_chunk(chunk, given))
-    result = np.empty((rows.shape[0], *tail), dtype)
-    with one_blas_thread():
-        for span in rows.grid:
-            try:
-                result[span.start : span.stop] = function(rows.block(span))
-            except ValueError as error:  # The notes say why values are missing.
-                error.args = (" ".join([str(error), *notes]),)
-                raise
-    return result

@@ -8,8 +8,8 @@ from distcluster.arrays import is_a
 from distcluster.io.arrays.stored import Stored, is_stored_array
 from distcluster.io.blocks import CsrRows
 from distcluster.io.options import Options, flag
+from distcluster.storage.zarr_rows import CSR_PARTS
 
-CSR_PARTS = ("data", "indices", "indptr")
 MOST_CHOICES = 30  # More would bury the message.
 DEEPEST = 8  # HDF5 links can form a cycle.
 

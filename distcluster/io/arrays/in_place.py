@@ -1,7 +1,6 @@
 """Arrays that are read where they lie, a range of rows at a time."""
 
 import os
-import threading
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -12,7 +11,7 @@ import numpy as np
 
 from distcluster.arrays import Array
 from distcluster.io.arrays.stamps import LOCAL, stamps, unchanged
-from distcluster.io.blocks import grid_for, plain, plain_dtype
+from distcluster.io.blocks import PerThread, grid_for, plain, plain_dtype
 from distcluster.io.files import File
 from distcluster.io.options import flag
 from distcluster.storage.rows import Rows, Span, stack
@@ -105,13 +104,7 @@ class ChunkedRows(Rows):
         self.shape, self.dtype = tuple(array.shape), plain_dtype(array.dtype, name)
         self.chunks, self.band = chunks, chunks[0]
         self.name, self.grid = name, grid_for(self.shape)
-        self._ahead = threading.local()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_ahead": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _ahead=threading.local())
+        self._ahead = PerThread()
 
     @property
     def band_bytes(self) -> int:
@@ -126,7 +119,7 @@ class ChunkedRows(Rows):
         return self.box(slice(start, stop), *(slice(0, size) for size in self.shape[1:]))
 
     def read(self, start: int, stop: int) -> Array:
-        first, held = vars(self._ahead).pop("rows", (0, ()))
+        first, held = self._ahead.take() or (0, np.empty(0))
         if first <= start and stop <= first + len(held):
             return self._serve(first, held, start, stop)
         # A copy lets the old band go before the next is decoded.
@@ -139,7 +132,7 @@ class ChunkedRows(Rows):
 
     def _serve(self, first: int, rows: Any, start: int, stop: int) -> Array:
         if stop < first + len(rows):
-            self._ahead.rows = first, rows
+            self._ahead.held = first, rows
         return np.asarray(rows[start - first : stop - first])
 
 

@@ -25,11 +25,11 @@ def open_matrix(X: Any, options: Options, runtime: Runtime, name: str) -> Datase
     options.allow("an array", "fill_absent")
     if isinstance(X, Rows):
         check_shape(X.shape, name)
+        rows, notes = X, []
         if isinstance(X, CsrRows):
             rows, notes = sparse_rows(X, runtime), list(X.notes)
-        else:
-            rows = keep(X, runtime) if X.in_memory and not isinstance(X, MemoryRows) else X
-            notes = []
+        elif X.in_memory and not isinstance(X, MemoryRows):
+            rows = keep(X, runtime)
         return Dataset(rows, even_chunks(rows.shape[0], rows.grid.step), notes=notes)
     if is_stored_array(X):
         return _open_stored(X, options, runtime, name)

@@ -10,13 +10,14 @@ import scipy.sparse as sp
 
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
-from distcluster.io.arrays.groups import CSR_PARTS, check_csr, only_choice
+from distcluster.io.arrays.groups import check_csr, only_choice
 from distcluster.io.arrays.in_place import npy_header
 from distcluster.io.blocks import CsrRows, plain, plain_dtype
 from distcluster.io.files import PIECE_BYTES, File, shared
 from distcluster.io.keeping import stacked
 from distcluster.io.options import flag
 from distcluster.storage.rows import Grid, MemoryRows, Rows
+from distcluster.storage.zarr_rows import CSR_PARTS
 
 
 def npz_rows(file: File, key: str | None, runtime: Runtime) -> Rows:

@@ -108,7 +108,7 @@ class ZarrRows(ChunkedRows):
         self.array, self.files, self.in_memory = array, files, files.url is None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_edges"}
+        return {key: value for key, value in vars(self).items() if key != "_edges"}
 
     @cached_property
     def _edges(self) -> list[list[int]]:

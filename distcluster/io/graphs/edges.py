@@ -2,7 +2,6 @@
 
 import operator
 import re
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -22,7 +21,7 @@ from distcluster.io.options import Options, flag, listing
 from distcluster.io.parsed import Parsed
 from distcluster.io.tables import cells
 from distcluster.io.tables.columns import Table, is_saved_index
-from distcluster.io.tables.pieces import Piece, convert_pieces, keeper_for
+from distcluster.io.tables.pieces import Piece, convert_pieces
 from distcluster.storage.rows import Grid, Rows, Span
 
 BYTES_PER_NODE = 16  # A worker may come to hold two numbers for every node.
@@ -106,7 +105,7 @@ def _edge_columns(table: Table, options: Options) -> list[str]:
     if options.columns is not None:
         names = table.find(options.columns, flag("columns"))
     else:
-        unwanted = table.find(options.exclude or (), flag("exclude"))
+        unwanted = [*table.find(options.exclude or (), flag("exclude")), *table.partitions]
         names = [x for x in table.sample.column_names if not is_saved_index(table, x)]
         names = [x for x in names if x not in unwanted and not _is_padding(table.sample[x])]
         lower = {name.lower(): name for name in names}
@@ -131,7 +130,7 @@ def _is_padding(column: Any) -> bool:
 
 def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
     """Read a table of edges, whose nodes are numbered in the order of their ids."""
-    for option in ("id_column", "truth"):
+    for option in ("keep_columns", "id_column", "truth"):
         if getattr(options, option) is not None:
             raise ValueError(f"{flag(option)} does not apply to a graph, whose rows are edges.")
     if not len(table.sample):
@@ -139,15 +138,15 @@ def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
     names = _edge_columns(table, options)
     table.require_in_every_file(names)
     ends, weight = names[:2], names[2:]
-    pieces, seen = table.pieces(weight, ends), Counter[str]()
-    convert = partial(_listed, keeper_for(pieces, runtime), names, options)
-    if not (parts := convert_pieces(pieces, convert, runtime, seen)):
+    pieces = table.pieces(weight, ends)
+    heights, parts = convert_pieces(pieces, partial(_listed, names, options), runtime)
+    if not parts:
         raise ValueError(f"{table.name} has no edges.")
     pairs, nodes = number_nodes([part[0] for part in parts], table, runtime)
     others = [name for name in table.sample.column_names if name not in names]
     used = f"weighted by column {weight[0]!r}" if weight else "without weights"
     notes = [f"Edges join columns {ends[0]!r} and {ends[1]!r}, {used}."] if others or weight else []
-    if empty := seen.total() - pairs.shape[0]:
+    if empty := sum(heights) - pairs.shape[0]:
         notes.append(f"Empty rows are no edges, so {empty:,} of them were passed over.")
     left_out = [[name, "not part of an edge"] for name in others]
     description = {**table.description, "columns": names, "left_out": left_out}
@@ -158,7 +157,7 @@ def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
 
 
 def _listed(
-    keep: Keeper, names: list[str], options: Options, batch: Any
+    names: list[str], options: Options, keep: Keeper, batch: Any
 ) -> tuple[Ends, list[Rows]] | None:
     """Keep the ends and any weights. Empty rows are no edges, but count in messages."""
     if not (filled := ~cells.empty_rows(batch)).any():

@@ -4,7 +4,6 @@ import dataclasses
 import io
 import itertools
 import re
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -29,7 +28,7 @@ from distcluster.io.parsed import Parsed
 from distcluster.io.tables import cells
 from distcluster.io.tables.delimited import load_lines
 from distcluster.io.tables.dialect import Dialect
-from distcluster.io.tables.pieces import Piece, convert_pieces, keeper_for
+from distcluster.io.tables.pieces import convert_pieces
 from distcluster.io.tables.text import Lines, line_pieces, read_lines
 from distcluster.io.unread import TEN_X
 from distcluster.storage.rows import MemoryRows, Rows
@@ -57,8 +56,8 @@ def parse_matrix_market(file: File, options: Options, runtime: Runtime) -> Parse
         require_adjacency((n, d), file.name, runtime)
         names = ["row", "column", "value"][: 2 if field == "pattern" else 3]
         pieces = line_pieces([file], options.encoding, runtime, body.offset)
-        pieces = [dataclasses.replace(x, load=partial(_tables, x, names)) for x in pieces]
-        parts = convert_pieces(pieces, partial(_entries, keeper_for(pieces, runtime), n), runtime)
+        tables = [piece.map(partial(_table, names)) for piece in pieces]
+        _, parts = convert_pieces(tables, partial(_entries, n), runtime)
         parsed = adjacency_edges(parts, range(1, n + 1), file.name, runtime)
         if (count := sum(part[0].shape[0] for part in parts)) != entries:
             raise ValueError(f"{file.name} declares {entries:,} entries, but has {count:,}.")
@@ -84,12 +83,12 @@ def _scipy(reader: Any, text: bytes, file: File) -> Any:
         raise ValueError(f"{file.name} is not valid Matrix Market: {error}") from None
 
 
-def _tables(piece: Piece, names: list[str]) -> Iterator[Any]:
+def _table(names: list[str], lines: Lines) -> Any:
     dialect, types = Dialect(" ", names, True, 0, []), dict.fromkeys(names, pa.float64())
-    return (load_lines(lines, dialect, types, Options(graph=True)) for lines in piece.batches())
+    return load_lines(dialect, types, Options(graph=True), lines)
 
 
-def _entries(keep: Keeper, n: int, table: Any) -> list[Rows]:
+def _entries(n: int, keep: Keeper, table: Any) -> list[Rows]:
     options = Options(graph=True)
     rows, columns, *values = (cells.numbers(table[x], x, options) for x in table.column_names)
     pairs = np.column_stack([rows, columns])

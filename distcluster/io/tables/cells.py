@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,14 @@ def empty_rows(table: Any) -> Array:
         if not empty.any():
             break
     return empty
+
+
+def with_constants(table: Any, values: Mapping[str, Any]) -> Any:
+    """Add those of these columns that the table lacks, each with one scalar throughout."""
+    present = set(table.column_names)
+    for name in (name for name in values if name not in present):
+        table = table.append_column(name, pa.repeat(values[name], len(table)))
+    return table
 
 
 def tidy(text: Any) -> Any:

@@ -1,10 +1,10 @@
 """Delimited text files, as one table."""
 
 import contextlib
-import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -16,17 +16,9 @@ from distcluster.io.files import PIECE_BYTES, File, per_file
 from distcluster.io.options import Options, flag, listing
 from distcluster.io.tables import cells
 from distcluster.io.tables.columns import SAMPLE_ROWS, Table
-from distcluster.io.tables.dialect import COMMENT, Dialect, detect
+from distcluster.io.tables.dialect import COMMENT, Dialect, detect, is_empty
 from distcluster.io.tables.pieces import Piece
-from distcluster.io.tables.text import (
-    Lines,
-    Stretch,
-    cut,
-    read_lines,
-    row_pattern,
-    single_spaced,
-    without_comments,
-)
+from distcluster.io.tables.text import Lines, Stretch, cut, read_lines, row_pattern, single_spaced
 
 _TOTAL = re.compile(rb'(?i)[\s",;|]*((grand )?totals?|sum|mean|average):?[\s",;|]')
 
@@ -36,31 +28,29 @@ def delimited_table(files: Sequence[File], options: Options, runtime: Runtime) -
     if not (top := next(((x, its) for x in rest if (its := _dialect(options, None, x))), None)):
         raise ValueError(f"{files[0].name} has no rows.")
     first, others = top[1], list(rest)
-    later = per_file("read headers", functools.partial(_dialect, options, first), others, runtime)
+    later = per_file("read headers", partial(_dialect, options, first), others, runtime)
     dialects = {x.name: its for x, its in [top, *zip(others, later, strict=True)] if its}
     wholes = [
-        Stretch(x, options.encoding, its.start, row_pattern(its.separators, its.comments))
+        Stretch(x, options.encoding, its.start, row_pattern(its.delimiter, its.comments))
         for x in files
         if (its := dialects.get(x.name))
     ]
-    stretches, samples = cut(wholes, runtime, bool(options.footer)), []
-    for x, dialect in ((x, dialects[x.file.name]) for x in stretches):
-        for lines in _body(x, dialect, options):
-            samples.append(_as_text(_head(lines), dialect).select(first.names))
-            sample = pa.concat_tables(samples)
-            if enough := len(sample) >= SAMPLE_ROWS or sample.nbytes > PIECE_BYTES // 2:
-                break
-        if enough:
+    texts = [
+        Piece(x.file.name, partial(_body, x, dialects[x.file.name], options), x.file.here, x.size)
+        for x in cut(wholes, runtime, bool(options.footer))
+    ]
+    samples = []
+    for lines in itertools.chain.from_iterable(map(Piece.batches, texts)):
+        samples.append(_as_text(_head(lines), dialects[lines.file.name]).select(first.names))
+        sample = pa.concat_tables(samples)
+        if len(sample) >= SAMPLE_ROWS or sample.nbytes > PIECE_BYTES // 2:
             break
     sample = sample.slice(0, SAMPLE_ROWS)
 
     def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
         types = {name: _quickest_type(sample[name], options) for name in numeric}
         types |= dict.fromkeys(written, pa.string())
-        load = functools.partial(_load, dialects, types, options)
-        return [
-            Piece(x.file.name, functools.partial(load, x), x.file.here, x.size) for x in stretches
-        ]
+        return [x.map(partial(load_lines, dialects[x.file], types, options)) for x in texts]
 
     description = {"delimiter": first.delimiter, "header": first.named}
     return Table(
@@ -100,15 +90,8 @@ def _body(stretch: Stretch, dialect: Dialect, options: Options) -> Iterator[Line
     )
     if options.footer:  # It may be a comment, so those are not passed over in finding it.
         body = _to_last_row(body, dialect, lambda line: False, _without_last_line)
-    checked = functools.partial(_without_totals, options)
+    checked = partial(_without_totals, options)
     return _to_last_row(body, dialect, dialect.is_comment, checked)
-
-
-def _load(
-    dialects: dict[str, Dialect], types: dict[str, Any], options: Options, stretch: Stretch
-) -> Iterator[Any]:
-    dialect = dialects[stretch.file.name]
-    return (load_lines(x, dialect, types, options) for x in _body(stretch, dialect, options))
 
 
 def _to_last_row(
@@ -132,7 +115,7 @@ def _end_of_rows(text: bytes, dialect: Dialect, is_comment: Callable[[bytes], bo
     end = len(text)
     while end:
         start = _start_of_line(text, end)
-        if not (dialect.is_empty(text[start:end]) or is_comment(text[start:end])):
+        if not (is_empty(text[start:end], dialect.delimiter) or is_comment(text[start:end])):
             break
         end = max(start - 1, 0)
     return end
@@ -175,7 +158,8 @@ def _quickest_type(sample: Any, options: Options) -> Any:
 
 
 def _read(text: bytes, dialect: Dialect, convert: Any, on_ragged: Any = None) -> Any:
-    text = without_comments(text, COMMENT.encode()) if dialect.comments else text
+    if dialect.comments and (b"#" in text or b"%" in text):  # Emptied, so lines keep their numbers.
+        text = re.sub(rb"(?<![^\r\n])[ \t]*%b[^\r\n]*" % COMMENT.encode(), b"", text)
     if len(dialect.names) == 1 and dialect.delimiter != " ":  # A blank line would be a cell.
         text = re.sub(rb"(?<![^\r\n])[ \t]+(?![^\r\n])", b"", text)
     text = (single_spaced(text) if dialect.delimiter == " " else text) or b"\n"
@@ -189,7 +173,7 @@ def _read(text: bytes, dialect: Dialect, convert: Any, on_ragged: Any = None) ->
     )
 
 
-def load_lines(lines: Lines, dialect: Dialect, types: dict[str, Any], options: Options) -> Any:
+def load_lines(dialect: Dialect, types: dict[str, Any], options: Options, lines: Lines) -> Any:
     convert = csv.ConvertOptions(
         column_types=types,
         include_columns=list(types),

@@ -33,10 +33,6 @@ class Dialect:
     comments: bool = True
     """Whether a line that begins with "# " is a comment even if it has the width of a row."""
 
-    @property
-    def separators(self) -> str:
-        return " \t" if self.delimiter == " " else self.delimiter
-
     def is_comment(self, line: bytes) -> bool:
         """Whether a line is passed over as one, as far as can be told without parsing it."""
         if not (line := line.lstrip()).startswith((b"#", b"%")):
@@ -45,16 +41,14 @@ class Dialect:
         marked = self.comments and re.match(COMMENT.encode(), line)
         return bool(marked) or (len(cells) != len(self.names) and b'"' not in line)
 
-    def is_empty(self, line: bytes) -> bool:
-        return is_empty(line, self.delimiter)
-
     def padded(self, text: bytes) -> bytes:
         """Give every row of empty cells the width of the table."""
         row = self.delimiter.join(['""'] * len(self.names)).encode()
-        lines = text.splitlines(keepends=True)
         return b"".join(
-            row + x[len(x.rstrip(b"\r\n")) :] if x.strip(_SPACES) and self.is_empty(x) else x
-            for x in lines
+            row + line[len(line.rstrip(b"\r\n")) :]
+            if line.strip(_SPACES) and is_empty(line, self.delimiter)
+            else line
+            for line in text.splitlines(keepends=True)
         )
 
 

@@ -1,6 +1,6 @@
 """Warns of the columns that were left out of a table, though they look like features."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,36 +20,22 @@ _VECTOR = (
 )
 
 
-class Doubts:
-    """Judges the first rows at once, and watches the columns that have nothing in those."""
-
-    def __init__(self, table: Table, plan: Plan) -> None:
-        self._table = table
-        self._reasons = {
-            name: None if why in ("empty", "a row id", "a partition") else _doubt(table, name)
-            for name, why in plan.guessed.items()
-        }
-        self.unfilled = [
-            name
-            for name, why in plan.guessed.items()
-            if why == "empty" and not has_name_of_id(name)
-        ]
-
-    def found_numbers_in(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._reasons[name] = (
-                "Only later files have it: add it to the others."
-                if name in self._table.lacking
-                else f"It starts empty, but has numbers later: name it in {flag('columns')}."
-            )
-
-    def warnings(self) -> list[str]:
-        return [
-            "Left out, though it may hold features: "
-            f"{listing(name for name, its in self._reasons.items() if its == reason)}. {reason} "
-            f"If it is not wanted, say so with {flag('exclude')}."
-            for reason in dict.fromkeys(filter(None, self._reasons.values()))
-        ]
+def doubts(table: Table, plan: Plan, filled: Container[str]) -> list[str]:
+    """Judge the first rows. The `filled` columns have nothing in those, but numbers later."""
+    reasons = {}
+    for name, why in plan.guessed.items():
+        if name in filled and name in table.lacking:
+            reasons[name] = "Only later files have it: add it to the others."
+        elif name in filled:
+            reasons[name] = f"It starts empty, but has numbers later: name it in {flag('columns')}."
+        elif why not in ("empty", "a row id", "a partition") and (doubt := _doubt(table, name)):
+            reasons[name] = doubt
+    return [
+        "Left out, though it may hold features: "
+        f"{listing(name for name, its in reasons.items() if its == reason)}. {reason} "
+        f"If it is not wanted, say so with {flag('exclude')}."
+        for reason in dict.fromkeys(reasons.values())
+    ]
 
 
 def holds_numbers(column: Any) -> bool:

@@ -20,11 +20,11 @@ from distcluster.io.keeping import stacked
 from distcluster.io.options import Options, flag
 from distcluster.io.parsed import Parsed
 from distcluster.io.tables import cells
-from distcluster.io.tables.columns import Plan, Table, choose, is_saved_index
-from distcluster.io.tables.doubts import Doubts, holds_numbers
+from distcluster.io.tables.columns import Plan, Table, choose, has_name_of_id, is_saved_index
+from distcluster.io.tables.doubts import doubts, holds_numbers
 from distcluster.io.tables.filters import no_rows
 from distcluster.io.tables.in_place import TableRows
-from distcluster.io.tables.pieces import convert_each, convert_pieces, keeper_for
+from distcluster.io.tables.pieces import convert_pieces
 from distcluster.io.tables.truth import Classes, join_truth, keep_classes
 from distcluster.storage.rows import MemoryRows, Rows
 
@@ -71,11 +71,9 @@ class Features:
 
     def _column(self, column: Any, name: str) -> Array:
         values, width = cells.numbers(column, name, self.options), self.widths[name]
-        values = (
-            values.reshape(len(column), -1)
-            if values.size
-            else np.full((len(column), width), np.nan)
-        )
+        if not values.size:
+            values = np.full((len(column), width), np.nan)
+        values = values.reshape(len(column), -1)
         if values.shape[1] != width:
             text = f"column {name!r} has a list of {values.shape[1]} values, not {width}."
             raise cells.CellError(0, text)
@@ -120,6 +118,7 @@ class _Reading:
     """The type of each column that is kept as it was written."""
     truth: str | None
     watched: list[str]
+    """The columns that were left out as empty, and may have numbers later."""
     witness: str | None
     """A column that is blank wherever a row is empty."""
 
@@ -152,7 +151,7 @@ def parse_table(
     Rows that are best read in place come back as the "heights" that `rows_in_place` takes.
     """
     plan = choose(table, options, fitted_names)
-    features, doubts = Features.of(table, plan, options), Doubts(table, plan)
+    features = Features.of(table, plan, options)
     values, in_place = whole(features) if whole else None, table.in_place(plan.features)
     telling = [x for x in plan.left_out if not (is_saved_index(table, x) or x in table.partitions)]
     telling = [x for x in plan.features if x not in table.partitions] + telling
@@ -162,14 +161,13 @@ def parse_table(
         features if values is None and not in_place else None,
         {name: cells.decoded(table.sample[name][:1]).type for name in copied},
         plan.truth,
-        doubts.unfilled,
+        [x for x, why in plan.guessed.items() if why == "empty" and not has_name_of_id(x)],
         telling[0] if unsure and telling else None,
     )
     pieces = table.pieces(plan.features if reading.features else [], reading.written)
     heights, parts = table.heights or [], list[_Part]()
     if reading.features or reading.written or (values is None and not heights):
-        done = convert_each(pieces, partial(reading, keeper_for(pieces, runtime)), runtime)
-        heights, parts = [n for n, _ in done], [part for _, its in done for part in its]
+        heights, parts = convert_pieces(pieces, reading, runtime)
         if not parts:
             raise no_rows(table.name)
     lengths = Counter[str]()
@@ -180,7 +178,6 @@ def parse_table(
         rows = MemoryRows(values)
     elif not in_place:
         rows = stacked([part.rows for part in parts if part.rows], runtime, "rows")
-    doubts.found_numbers_in(name for part in parts for name in part.filled)
     may_be_empty = any(part.may_be_empty for part in parts)
     may_be_empty = may_be_empty or (values is not None and _has_row_of_nan(values))
 
@@ -194,7 +191,7 @@ def parse_table(
         kept={str(i): column(name, f"kept/{i}") for i, name in enumerate(plan.kept)},
         **join_truth([part.classes for part in parts if part.classes], runtime),
         notes=table.notes + plan.notes,
-        warnings=doubts.warnings(),
+        warnings=doubts(table, plan, {name for part in parts for name in part.filled}),
         empty=_find_empty(table, plan, telling, runtime) if may_be_empty and telling else None,
         lengths=[lengths[name] for name in dict.fromkeys(table.files)]
         or [sum(heights) if values is None else len(values)],
@@ -239,7 +236,7 @@ def _find_empty(
     """Read every column, which only a table that has a row without any feature has to pay for."""
     numeric = plan.features if table.typed else []  # In text, NA is not the same as nothing.
     pieces = table.pieces(numeric, [name for name in names if name not in numeric])
-    found = convert_pieces(pieces, partial(_empty, keeper_for(pieces, runtime), names), runtime)
+    _, found = convert_pieces(pieces, partial(_empty, names), runtime)
     masks, counts, firsts = zip(*found, strict=True)
     if not sum(counts):
         return None
@@ -248,6 +245,6 @@ def _find_empty(
     return {"mask": stacked(masks, runtime, "empty/mask"), "count": sum(counts), "first": first}
 
 
-def _empty(keep: Keeper, names: list[str], batch: Any) -> tuple[Rows, int, int]:
+def _empty(names: list[str], keep: Keeper, batch: Any) -> tuple[Rows, int, int]:
     empty = cells.empty_rows(batch.select(names))
     return keep(empty), int(empty.sum()), int(empty.argmax())

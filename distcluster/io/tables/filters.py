@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -57,35 +57,22 @@ def with_partitions(table: Table, partitions: Partitions) -> Table:
         return table
     names = [x.name for x in added]
 
-    def values(file: str) -> dict[str, Any]:
-        return {x.name: pa.scalar(partitions[file][x.name], x.type) for x in added}
+    def labelling(file: str) -> Callable[[Any], Any]:
+        values = {x.name: pa.scalar(partitions[file][x.name], x.type) for x in added}
+        return functools.partial(cells.with_constants, values=values)
 
     def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
         own = [[x for x in wanted if x not in names] for wanted in (numeric, written)]
         own[1] = own[1] if any(own) else table.sample.column_names[:1]  # To count the rows by.
-        return [
-            dataclasses.replace(x, load=functools.partial(_labelled, x, values(x.file)))
-            for x in table.pieces(*own)
-        ]
+        return [x.map(labelling(x.file)) for x in table.pieces(*own)]
 
-    sample = _with_constants(table.sample, values(table.name))
     return dataclasses.replace(
         table,
-        sample=sample,
+        sample=labelling(table.name)(table.sample),
         pieces=pieces,
         partitions=names,
         has_nulls=lambda wanted: not set(names).isdisjoint(wanted) or table.has_nulls(wanted),
     )
-
-
-def _with_constants(batch: Any, values: Mapping[str, Any]) -> Any:
-    for name, value in values.items():
-        batch = batch.append_column(name, pa.repeat(value, len(batch)))
-    return batch
-
-
-def _labelled(piece: Piece, values: Mapping[str, Any]) -> Iterator[Any]:
-    return (_with_constants(batch, values) for batch in piece.batches())
 
 
 def source_name(name: str, options: Options) -> str:
@@ -106,23 +93,19 @@ def filtered(table: Table, options: Options) -> Table:
 
     def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
         # A column that is tested comes as it was written, whatever else it is wanted for.
-        load = functools.partial(_kept, filters, options, [*dict.fromkeys([*numeric, *written])])
+        kept = functools.partial(_kept, filters, options, [*dict.fromkeys([*numeric, *written])])
         if not (found := table.pieces(numeric, [*dict.fromkeys([*written, *tested])])):
             raise no_rows(table.name)
-        return [
-            Piece(source_name(x.file, options), functools.partial(load, x), x.here, x.size)
-            for x in found
-        ]
+        return [dataclasses.replace(x.map(kept), file=source_name(x.file, options)) for x in found]
 
     files = [source_name(name, options) for name in table.files]
     return dataclasses.replace(table, pieces=pieces, files=files, heights=None)
 
 
-def _kept(filters: Any, options: Options, names: list[str], piece: Piece) -> Iterator[Any]:
-    for batch in piece.batches():
-        # Arrow cannot filter every layout of text.
-        columns = {x: cells.decoded(batch[x]) for x in names or batch.column_names[:1]}
-        yield pa.table(columns).filter(_passing(batch, filters, options))
+def _kept(filters: Any, options: Options, names: list[str], batch: Any) -> Any:
+    # Arrow cannot filter every layout of text.
+    columns = {x: cells.decoded(batch[x]) for x in names or batch.column_names[:1]}
+    return pa.table(columns).filter(_passing(batch, filters, options))
 
 
 def _passing(batch: Any, filters: Any, options: Options) -> Any:

@@ -1,7 +1,6 @@
 """The rows of a table, decoded from its files whenever they are read."""
 
 import itertools
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -9,22 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from distcluster.arrays import Array, Block
+from distcluster.io.blocks import PerThread
 from distcluster.io.tables.cells import CellError
 from distcluster.io.tables.pieces import Piece
 from distcluster.storage.rows import Grid, Rows, overlaps
 
 
-class _Cursor(threading.local):
-    """Where a thread has got to. A piece can only be decoded from its start, so it goes on."""
-
-    place: tuple[int, int, Any, Iterator[Any]] | None = None
-    """The number of a piece, the first row of its latest batch, that batch, and the later ones."""
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Cursor, ()
-
-
 class TableRows(Rows):
+    """A piece can only be decoded from its start, so each thread goes on where it has got to."""
+
     costly = True
 
     def __init__(
@@ -35,7 +27,7 @@ class TableRows(Rows):
         width: int,
         dtype: np.dtype[Any],
     ) -> None:
-        self.pieces, self.convert, self._cursor = pieces, convert, _Cursor()
+        self.pieces, self.convert, self._cursor = pieces, convert, PerThread()
         self.edges = list(itertools.accumulate(heights, initial=0))
         self.shape, self.dtype = (self.edges[-1], width), dtype
         self.grid = Grid.of(self.edges[-1], width)
@@ -45,7 +37,8 @@ class TableRows(Rows):
         return np.concatenate(parts)  # Also of one, which may be a view of all of Arrow's batch.
 
     def _of(self, number: int, start: int, stop: int) -> Iterator[Array]:
-        place, self._cursor.place = self._cursor.place, None
+        # The number of a piece, the first row of its latest batch, that batch, and the later ones.
+        place = self._cursor.take()
         if place is None or place[0] != number or place[1] > start:
             place = number, 0, pa.table({}), self.pieces[number].batches()
         _, at, batch, batches = place
@@ -61,4 +54,4 @@ class TableRows(Rows):
                 raise ValueError(f"{files[number]}, row {row:,}: {error.text}") from None
             start += len(rows)
         if self.edges[number] + stop < self.edges[number + 1]:
-            self._cursor.place = number, at, batch, batches
+            self._cursor.held = number, at, batch, batches

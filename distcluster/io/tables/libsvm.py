@@ -3,14 +3,13 @@
 import io
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
-from distcluster.arrays import Array, Block
+from distcluster.arrays import Block
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
 from distcluster.io.blocks import grid_for
@@ -18,7 +17,7 @@ from distcluster.io.files import File
 from distcluster.io.keeping import small_bytes
 from distcluster.io.options import Options, flag
 from distcluster.io.parsed import Parsed
-from distcluster.io.tables.pieces import convert_pieces, keeper_for
+from distcluster.io.tables.pieces import convert_pieces
 from distcluster.io.tables.text import Lines, line_pieces
 from distcluster.io.tables.truth import Classes, join_truth, keep_classes
 from distcluster.storage.rows import MemoryRows, Rows, StackedRows
@@ -28,31 +27,20 @@ BYTES_PER_NAME = 100
 DENSE_FROM = 0.5  # The share of values present at which dense rows take about as little room.
 
 
-def _parse(lines: list[bytes]) -> tuple[Block, Array]:
-    rows, labels = load_svmlight_file(io.BytesIO(b"\n".join(lines)), zero_based=True)
-    return rows, labels
-
-
-def _load(piece: Lines) -> tuple[Block, Array]:
-    lines = piece.text.splitlines()
+def _parse(piece: Lines, lines: list[bytes], first: int = 0) -> Any:
+    """Return the rows and the labels of a piece's lines, of which these begin at line `first`."""
     try:
-        return _parse(lines)
-    except ValueError, OverflowError:
-        piece.decode()
-    first, last = 0, len(lines)
-    while True:  # Bisect, since scikit-learn does not say where.
-        middle = (first + last + 1) // 2
-        try:
-            _parse(lines[first:middle])
-        except (ValueError, OverflowError) as error:
-            if middle == first + 1:
-                raise ValueError(
-                    f"{piece.place(first)} is not 'label index:value ...' with rising indices "
-                    f"({error}). Correct it, or give the file's {flag('format')}."
-                ) from None
-            last = middle
-        else:
-            first = middle
+        return load_svmlight_file(io.BytesIO(b"\n".join(lines)), zero_based=True)
+    except (ValueError, OverflowError) as error:
+        problem = str(error)
+    piece.decode()
+    if half := len(lines) // 2:  # Bisect, since scikit-learn does not say where.
+        _parse(piece, lines[:half], first)
+        _parse(piece, lines[half:], first + half)
+    raise ValueError(
+        f"{piece.place(first)} is not 'label index:value ...' with rising indices ({problem}). "
+        f"Correct it, or give the file's {flag('format')}."
+    )
 
 
 class _Part(NamedTuple):
@@ -64,8 +52,8 @@ class _Part(NamedTuple):
     classes: Classes | None
 
 
-def _keep(keep: Keeper, truth: bool, lines: Lines) -> _Part | None:
-    block, labels = _load(lines)
+def _keep(truth: bool, keep: Keeper, lines: Lines) -> _Part | None:
+    block, labels = _parse(lines, lines.text.splitlines())
     if not len(labels):
         return None
     ends = int(block.indices.min(initial=1)), int(block.indices.max(initial=1))
@@ -81,8 +69,8 @@ def parse_libsvm(
     if options.graph or options.truth not in (None, "label"):
         raise ValueError(f"A LIBSVM file holds features, and a label for {flag('truth', 'label')}.")
     pieces = line_pieces(files, options.encoding, runtime)
-    convert = partial(_keep, keeper_for(pieces, runtime), bool(options.truth))
-    if not (parts := convert_pieces(pieces, convert, runtime)):
+    _, parts = convert_pieces(pieces, partial(_keep, bool(options.truth)), runtime)
+    if not parts:
         raise ValueError(f"{files[0].name} has no rows.")
     lengths = dict.fromkeys([file.name for file in files], 0)
     for part in parts:
@@ -94,7 +82,7 @@ def parse_libsvm(
     blocks = [x.rows.map(partial(_shifted, first, width), tail=(width,)) for x in parts]
     rows: Rows = StackedRows(blocks, grid_for((n, width), values))
     if values >= DENSE_FROM * n * width:
-        rows = rows.map(_dense, sparse=False, grid=grid_for((n, width)))
+        rows = rows.map(sp.csr_array.toarray, sparse=False, grid=grid_for((n, width)))
     if all(x.rows.in_memory for x in parts) and BYTES_PER_VALUE * values <= small_bytes(runtime):
         rows = MemoryRows(rows.whole())
     else:
@@ -126,7 +114,3 @@ def _span(first: int, last: int, fitted_names: Sequence[str] | None, name: str) 
 
 def _shifted(first: int, width: int, block: Block) -> Block:
     return sp.csr_array((block.data, block.indices - first, block.indptr), (block.shape[0], width))
-
-
-def _dense(block: Block) -> Array:
-    return np.asarray(block.toarray())

@@ -11,6 +11,7 @@ from distcluster.io.objects import Names, parse
 from distcluster.io.options import TABLE_OPTIONS, TEXT_OPTIONS, Options
 from distcluster.io.parsed import Parsed
 from distcluster.io.tables import filters
+from distcluster.storage.rows import Rows
 
 PARSER_VERSION = 3  # Raise it when the same bytes give other rows, so that no run resumes on those.
 
@@ -26,8 +27,7 @@ def open_csv(files: list[File], options: Options, runtime: Runtime, names: Names
         table = filters.with_partitions(delimited_table(files, options, runtime), partitions)
         return parse(filters.filtered(table, options), options, runtime, names)
 
-    parsed = _staged(build, files, options, runtime, "csv", names, list(partitions.values()))
-    return _dataset(parsed, files, options, runtime)
+    return _staged(build, files, options, runtime, "csv", names, list(partitions.values()))
 
 
 def open_parquet(files: list[File], options: Options, runtime: Runtime, names: Names) -> Dataset:
@@ -42,19 +42,15 @@ def open_parquet(files: list[File], options: Options, runtime: Runtime, names: N
     table = filters.filtered(filters.with_partitions(table, partitions), options)
     settings = "parquet", names, list(partitions.values()), files[0].here
     build = partial(parse, table, options, runtime, names)
-    parsed = _staged(build, files, options, runtime, *settings)
-    if isinstance(parsed.rows, dict) and "heights" in parsed.rows:
-        rows = rows_in_place(table, options, names, parsed.rows["heights"])
-        parsed = dataclasses.replace(parsed, rows=rows)
-    return _dataset(parsed, files, options, runtime)
+    in_place = partial(rows_in_place, table, options, names)
+    return _staged(build, files, options, runtime, *settings, in_place=in_place)
 
 
 def open_libsvm(files: list[File], options: Options, runtime: Runtime, names: Names) -> Dataset:
     from distcluster.io.tables.libsvm import parse_libsvm
 
     build = partial(parse_libsvm, files := shared(files, runtime), options, runtime, names)
-    parsed = _staged(build, files, options, runtime, "libsvm", names)
-    return _dataset(parsed, files, options, runtime)
+    return _staged(build, files, options, runtime, "libsvm", names)
 
 
 def open_matrix_market(files: list[File], options: Options, runtime: Runtime, _: Names) -> Dataset:
@@ -62,7 +58,7 @@ def open_matrix_market(files: list[File], options: Options, runtime: Runtime, _:
 
     files = shared(files, runtime)
     build = partial(parse_matrix_market, files[0], options, runtime)
-    return _dataset(_staged(build, files, options, runtime, "mtx"), files, options, runtime)
+    return _staged(build, files, options, runtime, "mtx")
 
 
 def _staged(
@@ -71,12 +67,12 @@ def _staged(
     options: Options,
     runtime: Runtime,
     *more: object,
-) -> Parsed:
+    in_place: Callable[[list[int]], Rows] | None = None,
+) -> Dataset:
     # By content, so that a moved file resumes and a changed one does not.
     content = digests(files, runtime) if runtime.work_dir else None
     settings = [PARSER_VERSION, content, repr(options), more]
-    return runtime.stage("read input", settings, Parsed, lambda _: build())
-
-
-def _dataset(parsed: Parsed, files: list[File], options: Options, runtime: Runtime) -> Dataset:
+    parsed = runtime.stage("read input", settings, Parsed, lambda _: build())
+    if in_place and isinstance(parsed.rows, dict) and "heights" in parsed.rows:
+        parsed = dataclasses.replace(parsed, rows=in_place(parsed.rows["heights"]))
     return parsed.dataset(runtime, names=[filters.source_name(x.name, options) for x in files])

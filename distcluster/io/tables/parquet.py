@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -90,14 +90,6 @@ def _footer(may_pass: Callable[[Bounds], bool] | None, file: File) -> _Footer:
     return _Footer(stamp, schema, runs, row_bytes, nullable)
 
 
-def _with_columns(table: Any, names: Iterable[str]) -> Any:
-    """Add, as nulls, those that this file lacks."""
-    present = set(table.column_names)
-    for name in (name for name in names if name not in present):
-        table = table.append_column(name, pa.nulls(len(table)))
-    return table
-
-
 def _batch_rows(footer: _Footer, names: Sequence[str]) -> int:
     return max(1, int(PIECE_BYTES / max(8, sum(footer.row_bytes.get(x, 0) for x in names))))
 
@@ -106,7 +98,7 @@ def _load(file: File, stamp: list[int], run: _Run, names: list[str], step: int) 
     with file.unchanged(stamp), _opened(file, run.size <= FETCHED_AT_ONCE) as parquet:
         for batch in parquet.iter_batches(step, run.groups, names, use_threads=False):
             with file.unchanged(stamp):  # The rest may never be asked for.
-                table = _with_columns(pa.table(batch), names)
+                table = cells.with_constants(pa.table(batch), dict.fromkeys(names, pa.NA))
             yield table
 
 
@@ -138,8 +130,9 @@ def parquet_table(
     footers = per_file("read footers", partial(_footer, may_pass), files, runtime)
     filled = [(file, x) for file, x in zip(files, footers, strict=True) if x.row_bytes]
     columns = {tuple(x.schema.names): file.name for file, x in reversed(filled)}
-    every = dict.fromkeys(name for _, x in filled for name in x.schema.names)
-    sample = _with_columns(_sample(filled), every) if filled else footers[0].schema.empty_table()
+    every = {name: pa.NA for _, x in filled for name in x.schema.names}
+    sample = _sample(filled) if filled else footers[0].schema.empty_table()
+    sample = cells.with_constants(sample, every)
     lacking = {x: file for names, file in columns.items() for x in every.keys() - names}
     # pandas saves integers as floats in just those files where some are missing.
     types = Counter(x for x, _ in {(x.name, x.type) for _, its in filled for x in its.schema})

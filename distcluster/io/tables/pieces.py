@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -29,38 +29,30 @@ class Piece:
     def batches(self) -> Iterator[Any]:
         return loaded if isinstance(loaded := self.load(), Iterator) else iter([loaded])
 
+    def map(self, function: Callable[[Any], Any]) -> Piece:
+        """Apply a function to each batch as it is loaded."""
+        return replace(self, load=partial(self._mapped, function))
 
-def keeper_for(pieces: Sequence[Piece], runtime: Runtime) -> Keeper:
-    """What a `convert` keeps its large results with."""
-    return runtime.keeper(max(1, sum(-(-piece.size // PIECE_BYTES) for piece in pieces)))
+    def _mapped(self, function: Callable[[Any], Any]) -> Iterator[Any]:
+        return map(function, self.batches())
 
 
 def convert_pieces[Result](
-    pieces: Sequence[Piece],
-    convert: Callable[[Any], Result | None],
-    runtime: Runtime,
-    seen: Counter[str] | None = None,
-) -> list[Result]:
-    """Convert every batch in a task, and list what is not None. `seen` counts each file's rows."""
-    pieces, seen = list(pieces), Counter() if seen is None else seen
-    converted = convert_each(pieces, convert, runtime)
-    for piece, (count, _) in zip(pieces, converted, strict=True):
-        seen[piece.file] += count
-    return [result for _, results in converted for result in results]
+    pieces: Sequence[Piece], convert: Callable[[Keeper, Any], Result | None], runtime: Runtime
+) -> tuple[list[int], list[Result]]:
+    """Return each piece's number of rows, and the batches' results that are not None.
 
-
-def convert_each[Result](
-    pieces: Sequence[Piece], convert: Callable[[Any], Result | None], runtime: Runtime
-) -> list[tuple[int, list[Result]]]:
-    """Return each piece's number of rows and its results. A faulty cell gets its place."""
-    task, here = partial(_convert, convert), any(piece.here for piece in pieces)
+    `convert` runs in tasks, and keeps what is large with the keeper. A faulty cell gets its place.
+    """
+    keep = runtime.keeper(max(1, sum(-(-piece.size // PIECE_BYTES) for piece in pieces)))
+    task, here = partial(_convert, partial(convert, keep)), any(piece.here for piece in pieces)
     done = runtime.each("read", task, pieces, COPIES_OF_A_BATCH * PIECE_BYTES, here)
     seen = Counter[str]()
     for piece, (count, _, fault) in zip(pieces, done, strict=True):
         seen[piece.file] += count
         if fault:
             raise ValueError(f"{piece.file}, row {seen[piece.file] + 1:,}: {fault}")
-    return [(count, results) for count, results, _ in done]
+    return [count for count, _, _ in done], [x for _, results, _ in done for x in results]
 
 
 def _convert[Result](

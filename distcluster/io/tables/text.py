@@ -60,9 +60,9 @@ def _not_text(place: str, encoding: str | None) -> ValueError:
     )
 
 
-def row_pattern(delimiters: str, comment: bool) -> str:
+def row_pattern(delimiter: str, comment: bool) -> str:
     """A pattern for whole rows. As in Arrow, only a quote at the start of a cell opens it."""
-    marks = "".join(f"\\x{ord(mark):02x}" for mark in delimiters)
+    marks = "".join(f"\\x{ord(mark):02x}" for mark in delimiter.replace(" ", " \t"))
     bare = rf'(?:[^"{marks}\r\n][^{marks}\r\n]*)?'
     cell = rf'(?:"[^"]*(?:""[^"]*)*")?{bare}'
     comments = r"[ \t]*[#%]+[ \t][^\r\n]*[\r\n]|" * comment
@@ -224,10 +224,3 @@ def single_spaced(text: bytes) -> bytes:
         gap &= codes == 32
         codes = codes[~gap] if gap.any() else codes
     return codes.tobytes()
-
-
-def without_comments(text: bytes, start: bytes) -> bytes:
-    """Empty the lines that begin with the pattern `start`, so that others keep their numbers."""
-    if b"#" not in text and b"%" not in text:
-        return text
-    return re.sub(rb"(?<![^\r\n])[ \t]*(?:" + start + rb")[^\r\n]*", b"", text)
