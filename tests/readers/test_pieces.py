@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import pickle
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -149,6 +150,17 @@ def test_filters_take_the_rows_that_pyarrow_takes(opened, frame, tmp_path, kind,
     got = zip(*found.rows.whole().T[:2], ids, map(int, years), strict=True)
     expected = table.filter(pq.filters_to_expression(filters))
     assert sorted(got) == [tuple(row.values()) for row in expected.to_pylist()]
+
+
+@pytest.mark.parametrize("operator", ["==", ">=", "<=", "in"])
+@pytest.mark.parametrize("price", [0.1, 0.3])
+def test_a_row_group_of_decimals_is_not_ruled_out_by_rounding(opened, tmp_path, operator, price):
+    prices = pa.array([Decimal("0.10"), Decimal("0.30")], pa.decimal128(9, 2))
+    table = pa.table({"x": [1.5, 2.5], "price": prices})
+    pq.write_table(table, path := tmp_path / "t.parquet", row_group_size=1)
+    filters = [("price", operator, [price] if operator == "in" else price)]
+    found, expected = (opened(source, filters=filters).rows.whole() for source in (path, table))
+    np.testing.assert_array_equal(found, expected)
 
 
 def test_what_the_filters_rule_out_is_not_read(opened, frame, tmp_path, monkeypatch):

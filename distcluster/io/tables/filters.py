@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
@@ -158,13 +159,15 @@ def may_pass(filters: Filters, bounds: Mapping[str, tuple[Any, Any]]) -> bool:
     def may_meet(name: str, operator: str, value: Any) -> bool:
         if name not in bounds or operator in ("!=", "not in"):
             return True
-        low, high = bounds[name]
+        (low, high), values = bounds[name], value if operator == "in" else [value]
+        if {Decimal, float} <= {float if isinstance(x, float) else type(x) for x in (low, *values)}:
+            return True  # Arrow rounds a decimal to compare it with a float, and Python does not.
         try:
             if operator in ("<", "<="):
                 return bool(low <= value)
             if operator in (">", ">="):
                 return bool(high >= value)
-            return any(low <= x <= high for x in (value if operator == "in" else [value]))
+            return any(low <= x <= high for x in values)
         except TypeError:
             return True
 
