@@ -103,7 +103,7 @@ def read_record(store: Store) -> dict[str, Any] | None:
     """Return what `write_record` stored, or None if it never finished. `Rows` stay in the store."""
     text = store.get("zarr.json")
     fields = None if text is None else parse_record(store, text)
-    return None if fields is None else _read_fields(store, fields)
+    return None if fields is None else _read_field(store, {"kind": "group", "fields": fields})
 
 
 def parse_record(store: Store, text: bytes) -> dict[str, Any] | None:
@@ -144,14 +144,10 @@ def _stored_rows(store: Store, field: dict[str, Any]) -> StoredRows:
     return zarr_rows(store, Grid(n, field["step"]), tuple(tail), field["dtype"], field["sparse"])
 
 
-def _read_fields(store: Store, fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: _read_field(store / name, field) for name, field in fields.items()}
-
-
 def _read_field(store: Store, field: dict[str, Any]) -> Any:
     match field["kind"]:
         case "group":
-            return _read_fields(store, field["fields"])
+            return {name: _read_field(store / name, x) for name, x in field["fields"].items()}
         case "text":
             return np.array(field["value"], dtype=object)
         case "value":

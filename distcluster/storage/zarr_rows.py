@@ -149,13 +149,9 @@ class DenseZarr(StoredRows):
         return self.read(start, stop)
 
     def put(self, span: Span, block: Block) -> None:
-        self.put_pieces(span, [block])
-
-    def put_pieces(self, span: Span, pieces: list[Array]) -> None:
-        """Write a block from its successive rows, without first joining them."""
-        missing = self.grid.step - sum(map(len, pieces))  # Zarr stores the last chunk at full size.
-        pieces = [*pieces, np.zeros((missing, *self.shape[1:]), self.dtype)]
-        self.store.write(self._chunk(span), seal(*(np.asarray(x, self.dtype) for x in pieces)))
+        missing = self.grid.step - len(block)  # Zarr stores the last chunk at full size.
+        padding = np.zeros((missing, *self.shape[1:]), self.dtype)
+        self.store.write(self._chunk(span), seal(np.asarray(block, self.dtype), padding))
 
     def expect(self, span: Span) -> None:
         if self.store.is_local:

@@ -2,6 +2,7 @@ import dask.array as da
 import h5py
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import xarray as xr
 import zarr
 
@@ -94,3 +95,11 @@ def test_several_dimensions_and_variables_are_matched(opened, assert_rows, cube)
 def test_the_error_lists_the_dimensions(opened, cube, dims):
     with pytest.raises(ValueError, match="'band', 'y', 'x'"):
         opened(cube, feature_dims=dims)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_either_axis_of_a_sparse_file_can_hold_the_features(opened, tmp_path, axis):
+    matrix = sp.random_array((50, 4), density=0.5, format="csr", rng=0)
+    sp.save_npz(path := tmp_path / "x.npz", matrix)
+    rows = opened(path, feature_dims=axis).rows.whole()
+    np.testing.assert_array_equal(rows.toarray(), np.moveaxis(matrix.toarray(), axis, 1))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from distcluster.arrays import Array, is_a
+from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
-from distcluster.engine.views import dask_blocks
+from distcluster.engine.views import as_dask, dask_blocks
 from distcluster.io.arrays.bands import feature_names, matched, named_variables
 from distcluster.io.arrays.dask_input import computed_rows
 from distcluster.io.arrays.dask_sources import with_absent_missing
@@ -19,7 +19,7 @@ from distcluster.io.arrays.matrices import in_memory
 from distcluster.io.arrays.packing import NETCDF_FILLS, Packing
 from distcluster.io.arrays.stored import Stored, is_stored_array
 from distcluster.io.blocks import chunk_sizes, plain_dtype
-from distcluster.io.dataset import Dataset, Layout, even_chunks
+from distcluster.io.dataset import Dataset, Layout
 from distcluster.io.files import File, require
 from distcluster.io.options import Options, flag, listing
 from distcluster.storage.outage import patiently
@@ -210,14 +210,9 @@ def _netcdf_fill(variable: Any) -> Any:
 
 
 def _rows_chunked(rows: Rows, chunks: tuple[int, ...], runtime: Runtime) -> Any:
-    meta = np.empty((0,) * len(rows.shape), rows.dtype)
     if isinstance(rows, RawRows) and rows.is_local:
+        meta = np.empty((0,) * len(rows.shape), rows.dtype)
         return dask_blocks("cube", rows.box, chunk_sizes(rows.shape, chunks), meta)
     needed = COPIES_OF_A_LAYER * rows.nbytes // rows.shape[0]
     runtime.budget.require(needed, "One layer of the cube", "Save it as Zarr")
-    sizes = [even_chunks(rows.shape[0], rows.grid.step), *((size,) for size in rows.shape[1:])]
-    return dask_blocks("cube", partial(_layers, rows), sizes, meta)
-
-
-def _layers(rows: Rows, part: slice, *_: slice) -> Array:
-    return np.asarray(rows.read(part.start, part.stop))
+    return as_dask("cube", rows)

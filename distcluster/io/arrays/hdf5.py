@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import fsspec
@@ -116,8 +116,7 @@ def _other_files(dataset: Any) -> tuple[list[str], list[str]]:
         places = (source.file_name, own) if source.file_name == "." else (beside, source.file_name)
         paths.append(path := next(filter(os.path.isfile, places), beside))
         try:
-            with ExitStack() as stack:
-                root = dataset.file if path == own else stack.enter_context(h5py.File(path, "r"))
+            with nullcontext(dataset.file) if path == own else h5py.File(path, "r") as root:
                 if _unwritten(root[source.dset_name]) is not None:
                     faults.append(f"parts of {source.dset_name!r} in {path} were never written")
             mapped += source.vspace.get_select_npoints()
