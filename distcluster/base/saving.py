@@ -39,6 +39,7 @@ def saved_parameters(model: BaseEstimator) -> dict[str, Any]:
 
 def model_record(model: BaseEstimator) -> dict[str, Any]:
     """All that `load` needs, but the results with a row per sample."""
+    history = model.history_  # First, since this may be what has the centres found.
     fitted = {k: v for k, v in vars(model).items() if k.endswith("_") and k not in ROW_RESULTS}
     return {
         "estimator": next(
@@ -46,8 +47,8 @@ def model_record(model: BaseEstimator) -> dict[str, Any]:
         ),
         "version": distcluster.__version__,
         "parameters": saved_parameters(model),
-        "fitted": {**fitted, "history_": list(model.history_)},
-        "reseeded": model.history_.reseeded,
+        "fitted": {**fitted, "history_": list(history)},
+        "reseeded": history.reseeded,
         "state": model._state(),
     }
 

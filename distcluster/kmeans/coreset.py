@@ -59,7 +59,7 @@ def coreset(runtime: Runtime, data: Data, total: float, size: int, k: int, seed:
 
 
 def _ordinary(first: Data, k: int, seed: int, runtime: Runtime) -> tuple[Array, float, float]:
-    """Centres for all but rare rows, the mean squared distance to them, and all that exceeds it."""
+    """Centres for all but rare rows, the mean squared distance to them, and its excess."""
     rows, weights = first = for_many_passes(runtime, first, k)
     centers = Centers(plus_plus(runtime, first, k, [seed, 4])[0])
     sums = runtime.run("seed", centers.sums, *first.inputs, merge=ClusterSums.merge)

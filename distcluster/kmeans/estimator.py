@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -36,15 +36,25 @@ from distcluster.kmeans.lloyd import Lloyd, label
 from distcluster.kmeans.many import Rules, is_many
 from distcluster.kmeans.representatives import representatives
 from distcluster.kmeans.seeding import random_rows
-from distcluster.kmeans.streaming import Summary, absorb, centers_of, parts_for
+from distcluster.kmeans.streaming import Pending, Summary, absorb, centers_of, parts_for
 from distcluster.kmeans.ward import linkage
 from distcluster.simd.frame import dense, squared_distances
-from distcluster.storage.rows import Grid, Rows, slice_rows
+from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
 
 INITS = "k-means||", "k-means++", "random"
 # Beyond so many values in the centres, `tol` grows with them, so that neither time nor inertia
 # jumps at any k. At most it stops at 1% a pass, where on embeddings all later passes gain 0.5%.
 PATIENT_VALUES, MOST_HASTE = 8000, 100
+DEFERRED = (
+    "cluster_centers_",
+    "labels_",
+    "inertia_",
+    "history_",
+    "n_iter_",
+    "converged_",
+    "_weights",
+)
+DEFERRED_BYTES = 2**26  # A larger batch takes far longer to absorb than the centres take to find.
 TILE_VALUES = 2**17  # 1 MB of float64, which stays in the second-level cache.
 
 
@@ -123,6 +133,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     }
     labels_: Any
     _streaming = False
+    _pending: Pending | None = None
+    _summary: Summary | None = None
 
     def __init__(
         self,
@@ -166,10 +178,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return -self._total(X, "cost", sample_weight)[0]
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Update the centres with one more batch, which is anything that `fit` takes.
+        """Take in one more batch, which is anything that `fit` takes.
 
         The order of the batches does not matter, but the first one sets `standardize` and `pca`,
-        and needs `n_clusters` rows. `labels_` and `inertia_` are those of this batch.
+        and needs `n_clusters` rows. `labels_` and `inertia_` are those of the latest batch. After
+        a small one, the centres are found only when they are first asked for.
         """
         if self.n_clusters == "auto" or self.max_cluster_size is not None:
             raise ValueError("partial_fit needs a number for n_clusters, and no max_cluster_size.")
@@ -178,6 +191,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return self._fit(X, sample_weight)
         finally:
             del self._streaming
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in DEFERRED or not self._catch_up():
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return vars(self)[name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._catch_up()
+        return dict(super().__getstate__())
 
     def nearest_clusters(self, X: Any, m: int) -> tuple[Any, Any]:
         """Return each row's `m` nearest centres and its distances to them, nearest first.
@@ -223,7 +247,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         return representatives(runtime, nearest, len(self.cluster_centers_), int(m))
 
     def _predecessor(self) -> KMeans | None:
-        if self._streaming and hasattr(self, "cluster_centers_"):
+        if self._streaming and hasattr(self, "n_clusters_"):
             earlier = self
         elif (earlier := saved_start(self.init)) is None:  # type: ignore[assignment]
             return None
@@ -237,12 +261,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def _settings(self) -> dict[str, Any]:
         """The parameters that the fitted centres depend on for their meaning."""
-        kept, (k, d) = self._preparation, self.cluster_centers_.shape
+        kept = self._preparation
         return {
-            "n_clusters": k,
+            "n_clusters": self.n_clusters_,
             "metric": "cosine" if kept.unit else "euclidean",
             "standardize": kept.scale is not None,
-            "pca": None if kept.components is None else d,
+            "pca": None if kept.components is None else kept.components.shape[1],
         }
 
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
@@ -255,11 +279,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         prepared = self._prepare(runtime, dataset, sample_weight, briefly=many or self._streaming)
         k = self._most(self.n_clusters, "n_clusters", n or prepared.data.rows.shape[0])
         self._require_room(k, prepared.data.rows.shape[0])
-        data, summary = in_long_blocks(prepared.data, k), None
+        data = in_long_blocks(prepared.data, k)
         self._keep_choice(None)
         if self._streaming:
-            found, summary = self._absorb(runtime, prepared.data, k)
-        elif many:
+            return self._absorb(runtime, dataset, prepared, k)
+        if many:
             haste = np.clip(k * d / PATIENT_VALUES, 1, MOST_HASTE)
             rules = Rules(
                 self.metric == "cosine", self.tol * haste, self.max_iter, not self._earlier
@@ -273,11 +297,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             self._require_room(len(found.centers), data.rows.shape[0])
             cap = Capacity(self.max_cluster_size, self.metric == "cosine", self.max_iter)
             found = within_capacity(runtime, data, found, cap, self.seed_)
-        self._keep(found, summary)
+        self._keep(found)
+        self._summary = None
+        warn_if_fewer(found.weights, self.n_clusters_)
         self.n_passes_ = sum(runtime.passes[id(rows)] for rows in {prepared.data.rows, data.rows})
         return {"labels": prepared.restore(found.labels)}
 
-    def _keep(self, found: Clusters, summary: Summary | None) -> None:
+    def _keep(self, found: Clusters) -> None:
         share = 0.5 if self.metric == "cosine" else 1.0  # |x - c|² is 2 (1 - cos) on the sphere.
         origin = self._preparation.origin
         self.cluster_centers_ = found.centers - origin if np.any(origin) else found.centers
@@ -285,29 +311,50 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self.history_ = History([share * x for x in found.history], found.reseeded)
         self.n_iter_, self.converged_ = len(found.history), found.converged
         self._weights: Array | None = found.weights
-        self._summary = summary
-        if summary is None:  # Later batches may yet fill them.
-            warn_if_fewer(found.weights, self.n_clusters_)
+        self._pending = None
 
-    def _absorb(self, runtime: Runtime, batch: Data, k: int) -> tuple[Clusters, Summary]:
-        summary, numbered = Summary(np.empty((0, batch.rows.width)), np.empty(0)), None
-        if isinstance(self._earlier, KMeans):
-            numbered = self._earlier._points
+    def _absorb(
+        self, runtime: Runtime, dataset: Dataset, prepared: Prepared, k: int
+    ) -> dict[str, Rows]:
+        batch, shape = prepared.data, (k, prepared.data.rows.width)
+        summary, numbered = Summary(np.empty((0, shape[1])), np.empty(0)), None
+        if isinstance(earlier := self._earlier, KMeans):
+            numbered = earlier._pending.numbered if earlier._pending else earlier._points
         elif rule.ARRAY.accepts(self.init):
-            numbered = (
-                rule.finite_array("init", self.init, (k, batch.rows.width))
-                + self._preparation.origin
-            )
-        if self._earlier is self:
+            numbered = rule.finite_array("init", self.init, shape) + self._preparation.origin
+        if earlier is self:
             summary = self._summary or Summary(self._points, self._cluster_weights)
-        summary = absorb(
-            runtime, summary, batch, k, [self.seed_, 9, int(summary.weights.sum() % 2**62)]
+        stream = [self.seed_, 9, int(summary.weights.sum() % 2**62)]
+        self._summary, self.n_clusters_, self.n_passes_ = (
+            absorb(runtime, summary, batch, k, stream),
+            k,
+            4,
         )
-        solve = partial(centers_of, summary, k, self.metric == "cosine", numbered)
-        points, weights = runtime.loop("centres", solve)
-        labels, _, costs = label(runtime, batch, Restart(Lloyd(Centers(points)), runtime.memo()))
+        plain = dataset.row_chunks is None and not (dataset.layout or prepared.selection)
+        if not (plain and batch.rows.nbytes <= DEFERRED_BYTES):
+            return {"labels": prepared.restore(self._conclude(runtime, Pending(batch, numbered)))}
+        copies = (x and MemoryRows(x.whole().copy(), x.grid) for x in batch)  # X may be refilled.
+        self._pending = Pending(Data(*copies), numbered)  # type: ignore[arg-type]
+        for name in DEFERRED:
+            vars(self).pop(name, None)
+        return {}
+
+    def _catch_up(self) -> bool:
+        """Find the centres, if a batch has come since they were last found."""
+        if pending := self._pending:
+            with self._runtime() as runtime:
+                self.labels_ = runtime.gather(self._conclude(runtime, pending))
+        return pending is not None
+
+    def _conclude(self, runtime: Runtime, pending: Pending) -> Rows:
+        assert self._summary
+        form = self.n_clusters_, self._preparation.unit, pending.numbered, self.seed_
+        points, weights = runtime.loop("centres", partial(centers_of, self._summary, *form))
+        run = Restart(Lloyd(Centers(points)), runtime.memo())
+        labels, _, costs = label(runtime, pending.batch, run)
         inertia = float(costs.sum())
-        return Clusters(points, labels, weights, inertia, [inertia], [], True), summary
+        self._keep(Clusters(points, labels, weights, inertia, [inertia], [], True))
+        return labels
 
     def _require_room(self, k: int, n: int) -> None:
         if self.max_cluster_size is not None and k * self.max_cluster_size < n:

@@ -59,16 +59,8 @@ def search(
         points = runtime.gather(ward_seeds(runtime, in_cells(runtime, sample, k, seed), k)[0])
     else:
         points = plus_plus(runtime, sample, k, stream)[0]
-    rounds = ROUNDS if n >= ROWS_TO_SPLIT * k else 0
-    return improved(runtime, sample, spherical, settled(points, ITERATIONS), rounds, stream)
-
-
-def improved(
-    runtime: Runtime, sample: Data, spherical: bool, best: Solution, rounds: int, stream: list[int]
-) -> Solution:
-    settled, k = partial(settle, runtime, sample, spherical), len(best.points)
-    extra = -(-k // 2)
-    for turn in range(rounds if k > 1 else 0):
+    best, extra = settled(points, ITERATIONS), -(-k // 2)
+    for turn in range(ROUNDS if k > 1 and n >= ROWS_TO_SPLIT * k else 0):
         if not best.inertia or not extra:
             break
         costs = best.costs * np.random.default_rng([*stream, 0, turn]).uniform(0.5, 1.0, k)

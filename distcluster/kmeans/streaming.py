@@ -16,18 +16,17 @@ from distcluster.kmeans.cells import in_cells, ward_seeds
 from distcluster.kmeans.fitting import in_long_blocks
 from distcluster.kmeans.kernels.centers import Centers, ClusterSums
 from distcluster.kmeans.lloyd import Lloyd
-from distcluster.kmeans.search import improved, settle
+from distcluster.kmeans.search import search
 from distcluster.kmeans.seeding import draw
 from distcluster.simd.frame import dense
 from distcluster.storage.rows import MemoryRows
 
 # Small clusters for each centre. With few columns, the coarser ones left 5% more inertia.
-PARTS_PER_CENTER, PARTS_IF_NARROW, NARROW_COLUMNS = 3, 12, 128
+PARTS_PER_CENTER, PARTS_IF_NARROW, NARROW_COLUMNS = 3, 8, 128
 FEWEST_PARTS = 96  # Or a handful of centres would have little to choose from.
-NEW_SHARE, ROWS_PER_NEW = 0.25, 16  # A batch adds at most this share, and one for so many rows.
+NEW_SHARE, ROWS_PER_NEW = 0.25, 32  # A batch adds at most this share, and one for so many rows.
 DRAWN_PER_NEW = 3  # Of which those are taken that are likeliest to be far from all.
-SLACK = 1.25  # They are merged only once there are so many times too many.
-STEPS = 3  # Of Lloyd's algorithm after Ward's rule, which leaves it little to do.
+SLACK = 1.5  # They are merged only once there are so many times too many.
 
 
 class Summary(NamedTuple):
@@ -37,6 +36,13 @@ class Summary(NamedTuple):
     @property
     def data(self) -> Data:
         return Data(MemoryRows(self.points), MemoryRows(self.weights))
+
+
+class Pending(NamedTuple):
+    """The latest batch, and the centres whose numbers the next ones are to keep."""
+
+    batch: Data
+    numbered: Array | None
 
 
 def parts_for(k: int, d: int) -> int:
@@ -77,22 +83,10 @@ def _merged(summary: Summary, count: int, runtime: Runtime) -> Summary:
 
 
 def centers_of(
-    summary: Summary, k: int, spherical: bool, earlier: Array | None, runtime: Runtime
+    summary: Summary, k: int, spherical: bool, earlier: Array | None, seed: int, runtime: Runtime
 ) -> Summary:
     """`k` centres with their weights. Each keeps the number of an `earlier` one that is near it."""
-    start = _merged(summary, k, runtime).points
-    found = settle(runtime, summary.data, spherical, start, STEPS)
-    if earlier is not None and summary.points.shape[1] < NARROW_COLUMNS:
-        # The earlier centres have had many more steps, and may still suit the rows better.
-        kept = improved(
-            runtime,
-            summary.data,
-            spherical,
-            settle(runtime, summary.data, spherical, earlier, STEPS),
-            1,
-            [len(summary.points), int(summary.weights.sum() % 2**62)],
-        )
-        found = min(kept, found, key=lambda solution: solution.inertia)
+    found = search(runtime, summary.data, k, spherical, seed, 0)
     order = np.arange(k) if earlier is None else _matched(found.points, earlier)
     return Summary(found.points[order], found.weights[order])
 

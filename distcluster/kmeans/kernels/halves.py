@@ -55,8 +55,8 @@ def sums_of(
         shifts,
         np.diff(numbers, prepend=-1) == 0,
     )
-    vectors = aligned((1, width), float), aligned((width,), float), *(room_for(1, d) for _ in "rai")
-    room = _Room(*vectors, np.empty(b), np.empty((2, CUTS)))
+    wide, (row, axis, image) = aligned((2, width), float), room_for(3, d)[:, None]
+    room = _Room(wide[:1], wide[1], row, axis, image, np.empty(b), np.empty((2, CUTS)))
     _sum(screen, frozen(X), frozen(weights), squares, order, edges, room, sums)
     return sums._replace(shifts=shifts[:, :d])
 
