@@ -89,7 +89,9 @@ class Points(Generated):
 
     def write(self, folder: Path, rows: int) -> None:
         X = self.create(folder, (rows, self.recipe.d))
-        y = np.lib.format.open_memmap(folder / "y.npy", "w+", np.int16, (rows,))
+        y = np.lib.format.open_memmap(
+            folder / "y.npy", "w+", np.min_scalar_type(-self.recipe.k), (rows,)
+        )
         rng = np.random.default_rng(1)
         for block in self._blocks(rows):
             X[block], y[block] = self.recipe.draw(rng, block.stop - block.start)
@@ -106,6 +108,19 @@ class Points(Generated):
 
     def _block_rows(self, rows: int) -> int:
         return min(rows, CHUNK_BYTES // (4 * self.recipe.d))
+
+
+class HalfPoints(Points):
+    """The path of a float16 .npy file."""
+
+    def size(self, rows: int) -> float:
+        return super().size(rows) / 2
+
+    def create(self, folder: Path, shape: tuple[int, int]) -> Any:
+        return np.lib.format.open_memmap(folder / "X.npy", "w+", np.float16, shape)
+
+    def open(self, folder: Path) -> Problem:
+        return self._problem(str(folder / "X.npy"), folder, on_disk=True)
 
 
 class ZarrPoints(Points):

@@ -60,6 +60,29 @@ class Public(Input):
         return Problem(X, self.k or len(np.unique(y[y >= 0])), y)
 
 
+@dataclass(frozen=True)
+class Embeddings(Input):
+    """The first rows of a .npy file, or of a .npz file's `X`, in their own type."""
+
+    name: str
+    k: int
+    rows: int | None = None
+
+    def check(self, settings: Settings) -> None:
+        if not (settings.data and (settings.data / self.name).exists()):
+            raise Unavailable(f"needs {self.name} under --data")
+
+    def problems(self, settings: Settings) -> list[Problem]:
+        return [Problem(self._first(settings, self.rows), self.k)]
+
+    def tiny(self, settings: Settings) -> Problem:
+        return Problem(self._first(settings, 40 * TINY_K), min(self.k, 4 * TINY_K))
+
+    def _first(self, settings: Settings, rows: int | None) -> np.ndarray:
+        file = np.load(settings.data / self.name, mmap_mode="r")
+        return np.array((file if isinstance(file, np.ndarray) else file["X"])[:rows])
+
+
 def halved(problem: Problem) -> Problem:
     fitted, held_out = (_take(problem, rows) for rows in np.array_split(_shuffled(problem), 2))
     return replace(fitted, held_out=held_out)

@@ -38,8 +38,13 @@ from distcluster.engine.job import Job
 
 GROWTH = 10
 ROWS_AT_ONCE = 100_000
-WARM_UP_ROWS = 40_000
-SAMPLED = {"seeding", "start", "landmarks", "clusters"}  # The stages that work on a sample.
+SAMPLED = {
+    "seeding",
+    "centres",
+    "start",
+    "landmarks",
+    "clusters",
+}  # The stages that work on a sample.
 
 
 class Case(NamedTuple):
@@ -210,10 +215,7 @@ class Stages(passes.Progress):
 
 
 def measure(case: Case, folder: Path) -> str:
-    small, large = (
-        case.write(folder / "small", WARM_UP_ROWS),
-        case.write(folder / "large", case.rows),
-    )
+    large = case.write(folder / "input", case.rows)
 
     def timed() -> float:
         started = time.perf_counter()
@@ -221,7 +223,7 @@ def measure(case: Case, folder: Path) -> str:
         return time.perf_counter() - started
 
     with dask.config.set(num_workers=2):
-        case.run(small)
+        timed()  # A warm-up at full size, since memory that is new to a process is slow.
         threads = timed()
     file = "--scheduler-file", str(folder / "scheduler.json")
     hand = "worker", *file, "--nthreads", "1", "--memory-limit", "8GB", "--no-nanny"
@@ -232,8 +234,7 @@ def measure(case: Case, folder: Path) -> str:
     ):
         with program(*hand) as second:
             client.wait_for_workers(2)
-            for _ in range(3):  # A loop that is one task loads its kernels on one worker only.
-                case.run(small)
+            timed()
             before = time.process_time(), cpu_seconds(scheduler, first, second)
             with receiving() as received:
                 two, size = timed(), received()

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score as ari
 
@@ -87,6 +88,20 @@ def test_all_faults_are_caught_with_few_false_alarms(run, printed):
     run("anomalies.py")
     caught, false_alarms = printed()
     assert (caught, false_alarms) == (20, pytest.approx(10, abs=10))
+
+
+def test_one_of_each_pair_of_near_duplicates_stays(run, tmp_path):
+    run("near_duplicates.py")
+    ids = pd.read_parquet(tmp_path / "distinct")["id"]
+    assert set(ids % 9000) == set(range(9000))
+    assert len(ids) < 9020
+
+
+def test_a_balanced_sample_has_about_as_much_of_each_subject(run, tmp_path):
+    run("balanced_sample.py")
+    counts = pd.read_parquet(tmp_path / "balanced")["subject"].value_counts()
+    assert len(counts) == 20
+    assert 25 < counts.min() <= counts.max() < 75
 
 
 def test_the_pipeline_runs_on_a_cluster(run, printed, on_cluster):

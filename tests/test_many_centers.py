@@ -1,33 +1,71 @@
 """k-means with hundreds and thousands of centres, which takes its own short cuts."""
 
+import os
+import platform
+import subprocess
+import sys
+
+import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import sklearn.cluster
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.cluster.hierarchy import ward
 from scipy.spatial.distance import cdist
 from sklearn.exceptions import ConvergenceWarning
 
 from distcluster import KMeans
-from distcluster.engine.runtime import Runtime
 from distcluster.kmeans import fitting as kmeans
-from distcluster.kmeans.kernels import centers
-from distcluster.kmeans.shortlists import shortlists
-from distcluster.storage.rows import MemoryRows
+from distcluster.kmeans.kernels import centers, sketch
+from distcluster.kmeans.kernels.dendrogram import dendrogram
+from distcluster.simd.jit import FEATURES
+
+AWKWARD = {
+    "plain": lambda X: X,
+    "far from zero": lambda X: X + 1e6,
+    "tiny": lambda X: X * 1e-25,
+    "one huge column": lambda X: X * np.r_[1e5, np.ones(X.shape[1] - 1)],
+    "long tails": lambda X: X * np.exp(3 * X[:, :1]),
+    "ties": lambda X: np.round(X),
+    "float16": lambda X: X.astype(np.float16),
+    "int8": lambda X: (20 * X).astype(np.int8),
+}
 
 
-@pytest.mark.parametrize("d", [3, 21, 64])
-def test_a_shortlist_has_the_nearest_of_each_hand_and_sums_follow_the_choice(blobs, d):
-    X, weights = blobs(2000, d, 50, apart=3)[0], np.linspace(0, 2, 2000)
-    points = X[:100] + 0.1
-    squares = cdist(X, points, "sqeuclidean")
-    with Runtime() as runtime:
-        lists = shortlists(runtime, MemoryRows(X), points).whole()
-    assert_array_equal(lists.T, [8 * squares[:, i::8].argmin(axis=1) + i for i in range(8)])
-    labels, tally = centers.Centers(points).tally_among(X, weights, lists)
-    assert_array_equal(labels, squares.argmin(axis=1))
-    members = (labels == np.arange(100)[:, None]) * weights
-    assert_allclose(tally.costs, members @ squares.min(axis=1))
-    assert_allclose(tally.shifts, members @ (X - points[labels]), atol=1e-9)
+@pytest.mark.parametrize("kind", AWKWARD)
+@pytest.mark.parametrize(("k", "d", "m"), [(300, 17, 1), (2500, 200, 1), (70, 3, 70), (999, 64, 9)])
+def test_bounds_rule_out_no_centre_that_brute_force_finds(monkeypatch, kind, k, d, m):
+    monkeypatch.setattr(sketch, "PAIRS_PER_SQUARE", 0)  # Short sketches are tried at once.
+    rows = np.random.default_rng(k).standard_normal((k + 700, d)) / (1 + np.arange(d) / 8)
+    points, X = np.split(AWKWARD[kind](rows), [k])
+    squares = cdist(X.astype(float), points.astype(float), "sqeuclidean")
+    labels, found = centers.Centers(points).ranked(X, m)
+    assert_array_equal(labels, squares.argsort(kind="stable")[:, :m])
+    assert_allclose(found, np.sort(squares)[:, :m], rtol=1e-9)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or "vnni" not in FEATURES, reason="is the rule")
+def test_bounds_hold_without_8_bit_instructions():
+    features = FEATURES.replace("+avx512", "-avx512").replace("+avxvnni", "-avxvnni")
+    check = """if True:
+        import numpy as np
+        from scipy.spatial.distance import cdist
+        from distcluster.kmeans.kernels.centers import Centers
+        from distcluster.simd.int8 import CODE
+        points, X = np.random.default_rng(0).standard_normal((2, 900, 50), np.float32)
+        assert (Centers(points).ranked(X, 3)[0] == cdist(X, points).argsort()[:, :3]).all()
+        assert CODE is np.int16
+    """
+    env = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": features}
+    assert subprocess.run([sys.executable, "-c", check], env=env).returncode == 0
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_a_cell_is_agglomerated_as_scipy_does(form):
+    X = np.random.default_rng(0).standard_normal((90, 7))
+    heights = dendrogram(form(X), np.ones(90))[1]
+    assert_allclose(np.sort(heights)[:-1], ward(X)[:, 2] ** 2 / 2, rtol=1e-4)
 
 
 @pytest.mark.parametrize("kept", [False, True])
@@ -44,7 +82,39 @@ def test_hundreds_of_centres_for_a_few_distinct_rows_stop_and_say_why():
         assert KMeans(400, random_state=0).fit(np.tile(np.eye(5), (1000, 1))).inertia_ == 0
 
 
-@pytest.mark.parametrize(("k", "seed"), [(2048, 0), (2100, 1), (2500, 2)])
+@pytest.mark.parametrize("dtype", [np.float16, np.int8, np.float32])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_labels_and_inertia_are_those_of_the_centres(blobs, dtype, metric):
+    X, weights = (8 * blobs(9000, 40, 200, apart=6)[0]).astype(dtype), np.arange(9000) % 3
+    model = KMeans(300, metric=metric, random_state=0)
+    model.fit(da.from_array(X, (2000, -1)), sample_weight=weights)
+    costs = cdist(X, model.cluster_centers_, metric.replace("eu", "sqeu"))
+    assert_array_equal(model.labels_, costs.argmin(axis=1))
+    assert_array_equal(model.predict(X), costs.argmin(axis=1))
+    assert model.inertia_ == pytest.approx(weights @ costs.min(axis=1), rel=1e-5)
+    assert model.converged_
+    assert model.history_ == sorted(model.history_, reverse=True)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(900, 2, 300), (600, 4, 100), (500, 8, 250), (300, 3, 290), (40, 2, 13)]
+)
+@pytest.mark.parametrize("form", [np.asarray, lambda X: sp.csr_array(np.pad(X, ((0, 0), (0, 40))))])
+def test_few_rows_to_a_cluster_are_as_tight_as_in_scikit_learn(n, d, k, form):
+    X = np.random.default_rng(n).standard_normal((n, d))
+    theirs = sklearn.cluster.KMeans(k, random_state=0).fit(X)
+    assert KMeans(k, random_state=0).fit(form(X)).inertia_ <= 1.005 * theirs.inertia_
+
+
+@pytest.mark.parametrize("k", [6, 300])
+def test_a_small_distant_group_gets_a_centre(blobs, k):
+    X = blobs(300_000, 16, 5, apart=10)[0].astype(np.float32)
+    X[1000:1150] = X[1000:1150] - X[1000:1150].round() + 20 * np.eye(16)[-1]
+    labels = KMeans(k, random_state=0).fit_predict(X)
+    assert np.isin(labels, labels[1000:1150]).sum() == 150
+
+
+@pytest.mark.parametrize(("k", "seed"), [(1000, 0), (2047, 1)])
 def test_bounds_miss_no_centre_however_far_a_few_jump(k, seed):
     rng = np.random.default_rng(seed)
     points = rng.standard_normal((k, 48))

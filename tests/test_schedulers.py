@@ -18,6 +18,8 @@ from distcluster import GaussianMixture, KMeans, SpectralClustering, SpectralEmb
 CASES = {
     "k-means": (KMeans, "tall", {}),
     "lloyd": (KMeans, "tall", {"init": "random", "n_init": 2, "max_iter": 4}),
+    "many centres": (KMeans, "tall", {"n_clusters": 300}),
+    "capped": (KMeans, "tall", {"n_clusters": 5, "max_cluster_size": 5500}),
     "sparse cosine": (KMeans, "sparse", {"metric": "cosine"}),
     "prepared": (KMeans, "gaps", {"missing": "skip", "standardize": True, "pca": 3}),
     **{
@@ -58,7 +60,7 @@ def inputs(blobs, planted):
 
 def results(case, X, **options):
     estimator, _, settings = CASES[case]
-    model = estimator(3, random_state=0, **settings, **options).fit(X)
+    model = estimator(3, random_state=0, **options).set_params(**settings).fit(X)
     found = {name: getattr(model, name) for name in RESULTS if hasattr(model, name)}
     if hasattr(model, "predict") and settings.get("affinity") != "precomputed":
         found["predictions"] = model.predict(X)
@@ -97,7 +99,9 @@ def test_results_are_those_of_one_thread(inputs, on_one_thread, request, tmp_pat
             assert_array_equal(found, expected[name], err_msg=name)
 
 
-@pytest.mark.parametrize("case", ["k-means", "full", "rbf", "neighbours", "graph", "landmarks"])
+@pytest.mark.parametrize(
+    "case", ["k-means", "many centres", "full", "rbf", "neighbours", "graph", "landmarks"]
+)
 def test_loops_that_are_shared_out_give_the_result_of_one_task(
     inputs, on_one_thread, on_cluster, monkeypatch, case
 ):

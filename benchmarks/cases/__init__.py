@@ -4,6 +4,6 @@ from importlib import import_module
 
 MODULES = (
     *("dense", "kmeans", "mixture", "out_of_core", "spectral", "choosing", "startup"),
-    *("fits", "methods", "interfaces", "spark"),
+    *("fits", "embeddings", "methods", "interfaces", "spark"),
 )
 CASES = [case for name in MODULES for case in import_module(f"{__name__}.{name}").CASES]

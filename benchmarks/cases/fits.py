@@ -17,14 +17,14 @@ from benchmarks.contenders import (
     estimator,
     opt_in,
     ours,
-    read_whole,
     sklearn_spectral,
     slow,
     unit_length,
 )
-from benchmarks.generated import PointFile, Points, SparsePoints
+from benchmarks.generated import Points, SparsePoints
 from benchmarks.generators import Documents, Populations
 from benchmarks.inputs import in_float64, weighted
+from benchmarks.superkmeans_peer import superkmeans
 
 COSINE = replace(INERTIA, name="1 - cos", score=scores.cosine_distance)
 NMI = Metric("NMI", scores.nmi, at_least=-0.01, versus=f"{SKLEARN}-lobpcg")
@@ -58,14 +58,6 @@ def faiss(X: np.ndarray, problem: Problem, cosine: bool) -> tuple[Any, Any]:
     return model.centroids, model.assign(X)[1]
 
 
-def superkmeans(X: np.ndarray, problem: Problem, cosine: bool) -> tuple[Any, Any]:
-    from superkmeans import SuperKMeans
-
-    model = SuperKMeans(problem.k, X.shape[1], seed=problem.seed, angular=cosine)
-    centers = model.train(X)
-    return centers, model.assign_training_points(X, centers)
-
-
 def kmeans(
     *libraries: Callable[..., Any], cosine: bool = False, load: Callable[[Any], Any] = lambda X: X
 ) -> list[Contender]:
@@ -97,11 +89,11 @@ KMEANS = {
     "n=20k": (populations(20_000, 32, 32), kmeans(faiss)),
     "n=2M": (populations(2_000_000, 32, 32), kmeans(faiss)),
     "d=2": (populations(200_000, 2, 32), kmeans(faiss)),
-    "d=768": (populations(200_000, 768, 32), kmeans(faiss, superkmeans)),
+    "d=768": (populations(200_000, 768, 32), [*kmeans(faiss), superkmeans()]),
     "k=2": (populations(200_000, 32, 2), kmeans(faiss)),
-    "k=512": (populations(200_000, 32, 512), kmeans(faiss, superkmeans)),
-    "k=4096": (populations(200_000, 32, 4096), kmeans(faiss, superkmeans)),
-    "d=384,k=1024": (populations(100_000, 384, 1024), kmeans(faiss, superkmeans)),
+    "k=512": (populations(200_000, 32, 512), [*kmeans(faiss), superkmeans()]),
+    "k=4096": (populations(200_000, 32, 4096), [*kmeans(faiss), superkmeans()]),
+    "d=384,k=1024": (populations(100_000, 384, 1024), [*kmeans(faiss), superkmeans()]),
     "float64": (populations(200_000, 32, 32, alter=in_float64), kmeans(faiss)),
     "weights": (populations(200_000, 32, 32, alter=weighted), kmeans(faiss)),
     "sparse": (SparsePoints(Documents(50_000, 32), 200_000), kmeans()),
@@ -142,7 +134,6 @@ SPECTRAL = {
     ),
 }
 EMBEDDING = "sklearn.manifold:SpectralEmbedding"
-DEDUPLICATION = kmeans(faiss, superkmeans, cosine=True, load=read_whole)
 
 CASES = [
     *(Case(f"fit-kmeans/{name}", *case, [INERTIA]) for name, case in KMEANS.items()),
@@ -159,14 +150,5 @@ CASES = [
                 for x in ("lobpcg", "amg")
             ),
         ],
-    ),
-    *(
-        Case(
-            f"deduplication/{name}x256,k={k}",
-            PointFile(Populations(256, k), 100 * k, format="vectors"),
-            [slow(x) for x in DEDUPLICATION if not x.name.startswith(SKLEARN)],
-            [replace(COSINE, versus="distcluster")],
-        )
-        for name, k in (("200k", 2000), ("2M", 20_000))
     ),
 ]

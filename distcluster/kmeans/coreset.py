@@ -75,7 +75,7 @@ def _ordinary(first: Data, k: int, seed: int, runtime: Runtime) -> tuple[Array, 
 
 
 def _excess(squares: Array, usual: float) -> Array:
-    """In many columns all rows are about equally far, so only what exceeds that tells them apart."""
+    """In many columns all rows are about equally far, so only the excess tells them apart."""
     return np.maximum(squares - usual, 0.01 * squares)
 
 

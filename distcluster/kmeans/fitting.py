@@ -133,15 +133,24 @@ def many_kmeans(
 
     found = runtime.stage("centres", (starts, vars(rules), seed), Progress, build)
     points = runtime.gather(found.centers.map(np.float64, dtype=float))
-    progress = {name: value for name, value in vars(found).items() if name != "centers"}
+    progress, passes = _accepted(found), len(found.history)
     del found
     if rules.spherical:
         points /= np.sqrt(squared_lengths(points) + np.finfo(float).tiny)[:, None]
     start = Lloyd(Centers(points), rules.spherical, least_gain=rules.least_gain)
     if sampled and k * d <= MOST_SUMS:
         return kmeans(runtime, in_long_blocks(data, k), [start], rules.max_iter)
-    runtime.passes[id(data.rows)] += 2 if sampled else 3 + len(progress["history"])
+    runtime.passes[id(data.rows)] += 2 if sampled else 3 + passes
     return replace(kmeans(runtime, data, [start], 0), **progress)
+
+
+def _accepted(found: Progress) -> dict[str, Any]:
+    """Bold moves can lose for a pass or two. Those count as one step with the pass that gains."""
+    history = np.array(found.history)
+    gained = np.flatnonzero(history == np.minimum.accumulate(history))
+    steps = np.searchsorted(gained, found.reseeded, "right") - 1
+    reseeded = np.unique(steps).tolist()
+    return {"history": history[gained].tolist(), "reseeded": reseeded, "converged": found.converged}
 
 
 def _as_start(start: int | Array, rows: Rows) -> int | Rows:

@@ -11,6 +11,7 @@ from distcluster.storage.store import Store
 
 CASES = {
     "kmeans": (KMeans, 9000, {"init": "random", "n_init": 2, "tol": 0}),
+    "many": (KMeans, 9000, {"n_clusters": 260}),
     "gmm": (GaussianMixture, 9000, {"tol": 1e-6}),
     "dense": (SpectralClustering, 1100, {"affinity": "rbf"}),
     "power": (
@@ -33,7 +34,7 @@ class Case:
         self.labels = self.fit()
 
     def model(self, **options):
-        return self.kind(4, random_state=1, **self.options | options)
+        return self.kind(4, random_state=1).set_params(**self.options | options)
 
     def fit(self, **options):
         return self.model(**options).fit_predict(self.X)
