@@ -41,9 +41,9 @@ def chances(sizes, rows):
 
 
 def balance(folder, column, out, rows, topics):
-    vectors = read(folder, columns=[column])
-    k = min(CENTERS_PER_TOPIC * topics, vectors.n_samples)
-    fine = KMeans(k, metric="cosine", random_state=0).fit(vectors)
+    table = dd.read_parquet(folder, arrow_to_pandas={"types_mapper": pd.ArrowDtype})
+    k = min(CENTERS_PER_TOPIC * topics, len(table))
+    fine = KMeans(k, metric="cosine", random_state=0).fit(read(folder, columns=[column]))
     topic_of = KMeans(topics, metric="cosine", random_state=0).fit_predict(fine.cluster_centers_)
     sizes = np.bincount(topic_of, da.bincount(fine.labels_, minlength=k).compute())
     chance = chances(sizes, rows)
@@ -53,7 +53,6 @@ def balance(folder, column, out, rows, topics):
         rng = np.random.default_rng(partition_info["number"] if len(part) else 0)
         return part.assign(topic=topic)[rng.random(len(part)) < chance[topic]]
 
-    table = dd.read_parquet(folder, arrow_to_pandas={"types_mapper": pd.ArrowDtype})
     table.map_partitions(drawn, meta=drawn(table._meta)).to_parquet(out, write_index=False)
     counts = pd.read_parquet(out, columns=["topic"]).value_counts()
     print(f"Largest topic over smallest in the input: {sizes.max() / sizes.min():.1f}")

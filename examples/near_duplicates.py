@@ -45,19 +45,18 @@ def without_repeats(rows, column, similarity):
 
 
 def deduplicate(folder, column, out, similarity):
-    vectors = read(folder, columns=[column])
-    k = max(1, vectors.n_samples // ROWS_PER_CLUSTER)
-    model = KMeans(k, metric="cosine", random_state=0).fit(vectors)
+    table = dd.read_parquet(folder, arrow_to_pandas={"types_mapper": pd.ArrowDtype})
+    model = KMeans(max(1, len(table) // ROWS_PER_CLUSTER), metric="cosine", random_state=0)
+    model.fit(read(folder, columns=[column]))
 
     def labelled(rows):
         labels = model.predict(np.stack(rows[column])) if len(rows) else np.empty(0, np.int32)
         return rows.assign(cluster=labels)
 
-    table = dd.read_parquet(folder, arrow_to_pandas={"types_mapper": pd.ArrowDtype})
-    table = table.map_partitions(labelled, meta=labelled(table._meta)).shuffle("cluster")
-    kept = table.map_partitions(without_repeats, column, similarity)
+    clusters = table.map_partitions(labelled, meta=labelled(table._meta)).shuffle("cluster")
+    kept = clusters.map_partitions(without_repeats, column, similarity, meta=table._meta)
     kept.to_parquet(out, write_index=False)
-    print(f"Rows: {vectors.n_samples}, kept in {out}: {len(dd.read_parquet(out))}")
+    print(f"Rows: {len(table)}, kept in {out}: {len(dd.read_parquet(out))}")
 
 
 parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])

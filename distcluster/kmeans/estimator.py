@@ -336,7 +336,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         copies = (x and MemoryRows(x.whole().copy(), x.grid) for x in batch)  # X may be refilled.
         self._pending = Pending(Data(*copies), numbered)  # type: ignore[arg-type]
         for name in DEFERRED:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         return {}
 
     def _catch_up(self) -> bool:
