@@ -6,10 +6,12 @@ import sys
 import time
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pytest
 from distributed import Client, Event
 
+from distcluster import KMeans
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask
 from distcluster.io.source import open_dataset
@@ -82,3 +84,11 @@ with pytest.raises(ValueError, match="query-planning"):
 """
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
+
+
+def test_a_model_with_stored_labels_can_be_mapped_over_a_dask_frame(blobs):
+    X = blobs()[0]
+    model = KMeans(3, random_state=0).fit(da.from_array(X, 200))
+    frame = dd.from_array(X, 200)
+    labelled = frame.map_partitions(lambda x: x.assign(label=model.predict(x.to_numpy())))
+    np.testing.assert_array_equal(labelled["label"].compute(), model.labels_)

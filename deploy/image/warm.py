@@ -17,6 +17,7 @@ def main():
         models = [
             KMeans(3),
             KMeans(40),
+            KMeans(256),
             *(GaussianMixture(3, covariance_type=x) for x in ("full", "tied", "diag", "spherical")),
         ]
         models += [

@@ -65,7 +65,8 @@ class Cluster(Workers):
         self._input = rows  # Whatever it reads from must last as long as workers may join.
         if not rows.in_memory:
             source = pickle.dumps(rows)
-            self._require(source=(source, worker.first_row(source)))
+            # A table's first row takes megabytes to reach, and its reader checks the files' stamps.
+            self._require(source=(source, "" if rows.costly else worker.first_row(source)))
 
     def run(
         self, name: str, order: worker.Order, count: int, each: int, advance: Advance | None

@@ -102,7 +102,7 @@ def check(needs: Needs) -> None:
             raise _unfit(
                 f"cannot read the input ({error})", SHARED_INPUT, OWN_CREDENTIALS
             ) from None
-        if seen != needs.source[1]:
+        if needs.source[1] not in (seen, ""):
             raise _unfit("finds other data at the input's path than the client", SHARED_INPUT)
         _served.checked.add(needs.source)
 

@@ -1,5 +1,6 @@
 """Users' HDF5 datasets."""
 
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -20,6 +21,10 @@ from distcluster.io.options import flag
 @contextmanager
 def open_hdf5(file: File) -> Iterator[Any]:
     h5py = require("h5py", "HDF5")
+    if not file.is_local:
+        # h5py holds its lock while it waits for bytes. If the thread that fetches them happened to
+        # collect an earlier h5py object, it would wait for that lock in turn.
+        gc.collect()
     with ExitStack() as stack:
         source = file.path if file.is_local else stack.enter_context(file.open())
         try:
