@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -125,3 +126,69 @@ class PlantedPartition:
             inside = members[starts[y[source]] + rng.integers(sizes[y[source]])]
             target = np.where(rng.random(len(source)) < self.mixing, anywhere, inside)
             yield source[source != target], target[source != target]
+
+
+@dataclass(frozen=True)
+class LFR:
+    """The graphs of Lancichinetti, Fortunato and Radicchi (2008), as networkit makes them.
+
+    Degrees follow a power law up to 100, and communities one from 100 to 1,000 nodes.
+    """
+
+    mixing: float
+    edges_per_node: int = 10
+    k: int = 250  # Only sizes the warm-up.
+
+    def labels(self, nodes: int) -> np.ndarray:
+        return _lfr(self, nodes)[1]
+
+    def edges(self, nodes: int, block: int = 2_000_000) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        pairs = _lfr(self, nodes)[0].iterEdges()
+        while len(ends := np.fromiter(islice(pairs, block), (np.int32, 2))):
+            yield ends[:, 0], ends[:, 1]
+
+
+@lru_cache(1)
+def _lfr(recipe: LFR, nodes: int) -> tuple[Any, np.ndarray]:
+    import networkit
+
+    networkit.setSeed(1, False)
+    generator = networkit.generators.LFRGenerator(nodes)
+    generator.generatePowerlawDegreeSequence(2 * recipe.edges_per_node, 100, -2)
+    generator.generatePowerlawCommunitySizeSequence(100, min(1000, nodes // 4), -1)
+    generator.setMu(recipe.mixing)
+    return generator.generate(), np.array(generator.getPartition().getVector())
+
+
+@dataclass(frozen=True)
+class Spirals:
+    """Thin arms, wound round each other. Rows are even in angle, so they thin out outwards."""
+
+    k: int
+    turns: float
+    noise: float = 0.05
+    """Of the distance between two arms."""
+    d: int = 2
+
+    def draw(self, rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        y = np.arange(rows) % self.k
+        along = 0.5 + self.turns * (np.arange(rows) + self.k * rng.random(rows)) / rows
+        angle = 2 * np.pi * (along + y / self.k)
+        X = self.k * along[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+        return (X + self.noise * rng.standard_normal(X.shape)).astype(np.float32), y
+
+
+@dataclass(frozen=True)
+class Densities:
+    """Gaussians of equal rows in a row, wide and narrow in turn, `gap` joint deviations apart."""
+
+    d: int
+    k: int
+    ratio: float
+    gap: float = 3.0
+
+    def draw(self, rng: np.random.Generator, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        y = rng.integers(self.k, size=rows)
+        X = rng.standard_normal((rows, self.d)) * np.where(y % 2, self.ratio, 1)[:, None]
+        X[:, 0] += y * self.gap * (1 + self.ratio)
+        return X.astype(np.float32), y

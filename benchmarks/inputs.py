@@ -73,7 +73,9 @@ class Embeddings(Input):
             raise Unavailable(f"needs {self.name} under --data")
 
     def problems(self, settings: Settings) -> list[Problem]:
-        return [Problem(self._first(settings, self.rows), self.k)]
+        file = np.load(settings.data / self.name, mmap_mode="r")
+        y = None if isinstance(file, np.ndarray) else file["y"][: self.rows]
+        return [Problem(self._first(settings, self.rows), self.k, y)]
 
     def tiny(self, settings: Settings) -> Problem:
         return Problem(self._first(settings, 40 * TINY_K), min(self.k, 4 * TINY_K))

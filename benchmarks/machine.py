@@ -12,7 +12,7 @@ import psutil
 PACKAGES = (
     *("distcluster", "numpy", "scipy", "numba", "dask", "zarr"),
     *("scikit-learn", "scikit-learn-intelex", "faiss-cpu", "dask-ml", "pyamg"),
-    *("superkmeans", "pyspark"),
+    *("pyspark", "igraph", "evoc", "pynndescent"),
 )
 THREAD_SETTINGS = ("OMP_", "OPENBLAS_", "MKL_", "NUMBA_", "DASK_")
 

@@ -15,6 +15,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -29,7 +30,7 @@ from pyarrow import csv
 from tornado.iostream import IOStream
 
 from benchmarks import machine
-from benchmarks.generators import Blobs, PlantedPartition, Rings
+from benchmarks.generators import LFR, Blobs, PlantedPartition, Rings
 from benchmarks.replay import Pass, replay
 from distcluster import GaussianMixture, KMeans, SpectralClustering, cli, read
 from distcluster.engine import halo, passes, worker
@@ -76,11 +77,11 @@ def array(source: Any) -> Callable[[Path, int], Path]:
     return write
 
 
-def edge_list(stem: Path, edges: int) -> Path:
+def edge_list(source: Any, stem: Path, edges: int) -> Path:
     path, schema = stem.with_suffix(".parquet"), pa.schema({"src": pa.int64(), "dst": pa.int64()})
     with pq.ParquetWriter(path, schema) as file:
-        for ends in PlantedPartition(8, 10).edges(edges // 10, 500_000):
-            file.write_table(pa.table(list(ends), schema=schema))
+        for ends in source.edges(edges // 10, 500_000):
+            file.write_table(pa.table(list(ends), schema.names).cast(schema))
     return path
 
 
@@ -100,7 +101,15 @@ CASES = {
     "large-k": Case(1_200_000, array(Blobs(128, 3000)), fit(KMeans(3000))),
     "neighbors": Case(250_000, array(Blobs(48, 10, 0.01)), fit(SpectralClustering(10)), True),
     "landmarks": Case(20_000_000, array(Rings()), fit(SpectralClustering(3))),
-    "edges": Case(12_000_000, edge_list, fit(SpectralClustering(8), graph=True), True),
+    "edges": Case(
+        12_000_000,
+        partial(edge_list, PlantedPartition(8, 10)),
+        fit(SpectralClustering(8), graph=True),
+        True,
+    ),
+    "communities": Case(
+        12_000_000, partial(edge_list, LFR(0.4)), fit(SpectralClustering("auto"), graph=True), True
+    ),
     "csv": Case(4_000_000, table(Blobs(16, 32), ".csv"), command),
 }
 

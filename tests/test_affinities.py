@@ -107,7 +107,7 @@ def test_the_neighbour_graph_is_exact_where_that_is_cheap(blobs, d, form):
 
 
 def test_the_approximate_search_has_a_recall_of_95_percent(blobs, monkeypatch):
-    monkeypatch.setattr("distcluster.spectral.search.index.CHEAP", 0)
+    monkeypatch.setattr("distcluster.spectral.search.trial.CHEAP", 0)
     X, _ = blobs(16_000, 12, apart=6)
     W = fit(affinity="nearest_neighbors", n_neighbors=10).fit(X).affinity_matrix_.compute()
     assert 0.95 <= recall(W, X, 10) < 1

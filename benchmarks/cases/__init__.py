@@ -3,7 +3,16 @@
 from importlib import import_module
 
 MODULES = (
-    *("dense", "kmeans", "mixture", "out_of_core", "spectral", "choosing", "startup"),
+    *(
+        "dense",
+        "kmeans",
+        "mixture",
+        "out_of_core",
+        "spectral",
+        "choosing",
+        "communities",
+        "startup",
+    ),
     *("fits", "embeddings", "methods", "interfaces", "spark"),
 )
 CASES = [case for name in MODULES for case in import_module(f"{__name__}.{name}").CASES]

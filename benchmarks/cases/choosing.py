@@ -14,7 +14,7 @@ INPUTS = {n: Points(Blobs(d=8, k=7, overlap=0.0), n) for n in (2000, 200_000)}
 TRUE_K = Metric("true k", lambda problem, model: model.selection_["chosen"] == problem.k)
 
 
-def fit(cls: str, k: int | str, most: int = MOST) -> Callable[[Problem], Callable[[], Any]]:
+def fit(cls: str, k: int | str, most: int | None = MOST) -> Callable[[Problem], Callable[[], Any]]:
     def prepare(problem: Problem) -> Callable[[], Any]:
         model = getattr(import_module("distcluster"), cls)
         return lambda: model(k, max_clusters=most, random_state=problem.seed).fit(problem.X)
@@ -26,7 +26,7 @@ CASES = [
     Case(
         "choose/suite",
         Public("suite/*"),
-        [Contender("distcluster", fit("SpectralClustering", "auto", 60), role="ours", slow=True)],
+        [Contender("distcluster", fit("SpectralClustering", "auto", None), role="ours", slow=True)],
         [TRUE_K],
     ),
     *(

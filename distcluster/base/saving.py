@@ -19,7 +19,7 @@ from distcluster.storage.result import Result
 from distcluster.storage.rows import MemoryRows, Rows
 from distcluster.storage.store import Store
 
-ROW_RESULTS = ("labels_", "embedding_", "eigenvectors_")
+ROW_RESULTS = ("labels_", "embedding_", "eigenvectors_", "groups_")
 OF_THE_RUN = ("work_dir", "memory_limit", "verbose")  # A path here could even hold a password.
 
 

@@ -30,7 +30,7 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
         dataset = model._open_to_fit(runtime, X)
         rows, n, k = dataset.rows, dataset.n_samples, getattr(model, "n_clusters", None)
         k = k or model.n_components
-        k = min(model.max_clusters, n) if k == "auto" else k
+        k = model._most(k, "k", n) if k == "auto" else k
         affinity = model._choose_affinity(dataset) if hasattr(model, "affinity") else None
         if not affinity:
             require_rows(dataset)

@@ -139,7 +139,7 @@ class Passes:
         function must use the runtime that it is given, and gives the same result on either.
         """
         scheduler = self._workers or self._threads
-        if scheduler is None or (work > LONG_PASS and len(items) < scheduler.slots):
+        if scheduler is None or (work > LONG_PASS and len(items) < max(scheduler.slots, 2)):
             return [function(self, item) for item in items]
         if not self._workers and len(items) == 1:
             return [function(self, items[0])]

@@ -34,8 +34,11 @@ from distcluster.spectral.solvers.eigenpairs import Solver, eigengap
 from distcluster.spectral.solvers.krylov import Goal
 from distcluster.storage.rows import Rows
 
-MOST_GRAPH_ROWS = 300_000  # Beyond this, the neighbour search outgrows the rest of a fit.
-MOST_GRAPH_VALUES = 200_000_000  # 800 MB of training rows, which the model would keep.
+# The model keeps the training rows of a neighbour graph, which takes a minute for a million.
+MOST_GRAPH_ROWS, MOST_GRAPH_VALUES = 5_000_000, 10**9
+# Landmarks cover so few columns densely, and find the same clusters in a tenth of the time. Sparse
+# rows have the same limit, since their search is not linear.
+FEW_COLUMNS, MOST_NARROW_ROWS = 4, 300_000
 TOLERANCE = 0.01  # An angle this small moves only rows that lie on a border.
 TIED = 1.002  # Twice what the solver takes for a tie.
 
@@ -85,7 +88,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         style: Any,
         name: str,
         least: int,
-        choose: bool = False,
+        **route: Any,
     ) -> tuple[Embedded, Callable[[Rows], Rows]]:
         """Return the embedding, and what gives a result a row for each of the input's."""
         if self.n_power_iter is not None and self.eigen_solver != "power":
@@ -93,7 +96,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
         tol = TOLERANCE if self.eigen_tol == "auto" else self.eigen_tol
         power = self.eigen_solver == "power", self.n_power_iter, self.epsilon, self.delta
         embedder = Embedder(
-            runtime, Solver(Goal(k, k, tol, self.max_iter), self.seed_, *power), style, choose
+            runtime, Solver(Goal(k, k, tol, self.max_iter), self.seed_, *power), style, **route
         )
         self.affinity_ = self._choose_affinity(dataset)
         restore: Callable[[Rows], Rows] = lambda rows: rows  # noqa: E731
@@ -119,7 +122,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
             return "precomputed" if dataset.edges else "rbf"
         n = dataset.rows.shape[0]
         width = 1 if dataset.rows.sparse else self.pca or dataset.rows.width
-        small = n <= MOST_GRAPH_ROWS and n * width <= MOST_GRAPH_VALUES
+        most = MOST_GRAPH_ROWS if width > FEW_COLUMNS else MOST_NARROW_ROWS
+        small = n <= most and n * width <= MOST_GRAPH_VALUES
         return "nearest_neighbors" if small else "landmarks"
 
     def _embed_given(self, embedder: Embedder, dataset: Dataset) -> Embedded:
@@ -167,6 +171,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
                 "asked for, so which of them go together is arbitrary. Ask for more clusters or, "
                 "with features, more neighbours."
             )
+        elif embedded.partition:
+            return
         elif 1 < k < len(values) and levels(values)[k] <= TIED * levels(values)[k - 1] + noise:
             warn(
                 f"Eigenvalues {k} and {k + 1} are tied at {values[k]:.6g}, so the data have no one "

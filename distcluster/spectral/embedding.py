@@ -9,11 +9,13 @@ from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.simd.frame import squared_lengths
 from distcluster.spectral.solvers.krylov import Spectrum
-from distcluster.storage.rows import Rows
+from distcluster.spectral.solvers.tall import inner
+from distcluster.storage.rows import Rows, constant
 
 LEAST_SHARE = 0.05  # Of the mean cluster's rows.
 OUTLIER_ROWS = 20  # The default number of neighbours: no larger group can hide in them.
 CLEAR_GAP = 3.0  # A ratio of levels that data with no clusters seldom shows.
+LEAST_DEGREE = 0.01  # Of the mean. Dividing by less would show only the solver's error.
 BASIS_VALUES = 2**25  # 128 MB for each block of the solver's basis.
 
 
@@ -54,42 +56,58 @@ def column_weights(values: Array, k: int) -> Array:
     if kernel[-1] > 0.9:
         return np.ones(len(values))
     weights: Array = np.sqrt(kernel - kernel[-1])
-    weights[k:] *= min(1.0, CLEAR_GAP / gap_after(values, k))
+    weights[k:] *= gap_after(values, k) < CLEAR_GAP
     return weights
 
 
-def outlier_vectors(
-    runtime: Runtime, spectrum: Spectrum, masses: Rows | None, n: int, k: int
-) -> int | None:
-    """Count the eigenvectors, before the k-th useful one, that belong to a handful of rows.
+def useful_vectors(
+    runtime: Runtime, spectrum: Spectrum, degrees: Rows, masses: Rows | None, rows: float
+) -> Array:
+    """For each eigenvector, count those up to it that belong to more than so many `rows`.
 
-    Such a group of `s` rows has a leverage of about 1 / s in each, however ties mix the vectors.
-    `masses` are the rows that each node stands for. None means that fewer than k are useful.
+    Over the roots of the degrees, the vectors are constant on a group. Made orthonormal again,
+    they give each of its `s` rows a leverage of 1 / s, however ties mix them. `masses` are the
+    rows that each node stands for.
     """
-    kernel = partial(_concentrated, _least_leverage(n, k))
-    inputs = [spectrum.vectors, masses] if masses else [spectrum.vectors]
-    counts = np.round(runtime.run("outliers", kernel, *inputs, merge=np.add))
+    masses = masses or constant(1, degrees.grid)
+    mean = runtime.run("outliers", np.sum, degrees, merge=np.add) / degrees.shape[0]
+    kernel = partial(_evened, LEAST_DEGREE * mean + 1e-300)
+    even = spectrum.vectors.map(kernel, degrees, masses, dtype=np.float64)
+    gram = inner(runtime, [even], [even])
+    whiten = np.linalg.inv(np.linalg.cholesky(gram + np.diag(1e-9 * gram.diagonal() + 1e-300))).T
+    counts = runtime.run(
+        "outliers", partial(_concentrated, whiten, 1 / rows), even, masses, merge=np.add
+    )
+    return np.arange(1, len(counts) + 1) - np.round(counts).astype(int)
+
+
+def _evened(least: float, vectors: Array, degrees: Array, masses: Array) -> Array:
+    return vectors * np.sqrt(np.maximum(masses, 1) / np.maximum(degrees, least))[:, None]
+
+
+def outlier_vectors(spectrum: Spectrum, useful: Array, k: int) -> int | None:
+    """Count the eigenvectors before the k-th useful one that are not. None if there are too few."""
     # Where outliers' vectors come next to the k-th, the cut belongs at the widest gap among them.
-    cuts = 1 + np.flatnonzero(np.arange(1, len(counts) + 1) - counts == k)
+    cuts = 1 + np.flatnonzero(useful == k)
     return int(max(cuts, key=partial(gap_after, spectrum.values))) - k if len(cuts) else None
 
 
 def without_outliers(degrees: Rows, spectrum: Spectrum, n: int, k: int) -> Rows:
-    """Set to zero the degrees of the rows that `outlier_vectors` goes by."""
-    least = _least_leverage(n, k)
+    """Set to zero the degrees of the rows that have outliers' vectors to themselves."""
+    least = 1 / outlier_rows(n, k)
     return degrees.map(
         lambda own, block: own * (squared_lengths(block) <= least)[:, None], spectrum.vectors
     )
 
 
-def _least_leverage(n: int, k: int) -> float:
-    return 1 / min(OUTLIER_ROWS, least_rows(n, k))
+def outlier_rows(n: int, k: int) -> float:
+    return float(min(OUTLIER_ROWS + 0.5, least_rows(n, k)))
 
 
-def _concentrated(least: float, vectors: Array, masses: Array | None = None) -> Array:
-    limits = least * np.maximum(np.ones(len(vectors)) if masses is None else masses, 1)
+def _concentrated(whiten: Array, least: float, vectors: Array, masses: Array) -> Array:
+    vectors, limits = vectors @ whiten, least * np.maximum(masses, 1)
     heavy = squared_lengths(vectors) > limits
-    leverages = np.cumsum(vectors[heavy].astype(np.float64) ** 2, axis=1)
+    leverages = np.cumsum(vectors[heavy] ** 2, axis=1)
     return (leverages * (leverages > limits[heavy, None])).sum(axis=0)
 
 

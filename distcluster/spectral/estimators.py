@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
+from sklearn.utils.validation import check_is_fitted
 
 from distcluster.arrays import Array, Block
 from distcluster.base import parameters as rule
@@ -18,7 +19,10 @@ from distcluster.mixture.estimator import likeliest
 from distcluster.mixture.kernels.gaussians import Gaussians
 from distcluster.spectral.assignment import assign
 from distcluster.spectral.base import RULES, Spectral
-from distcluster.storage.rows import Rows
+from distcluster.spectral.extension import ByNeighbors, vote
+from distcluster.storage.rows import MemoryRows, Rows
+
+MOST_BY_GAP = 40  # Each takes an eigenvector or two, and real data have no gap so far down.
 
 
 class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
@@ -31,9 +35,11 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
     Parameters
     ----------
     n_clusters : int or "auto", default=8
-        "auto" takes the number with the largest relative gap in the spectrum.
-    max_clusters : int, default=20
-        The most that "auto" considers.
+        "auto" takes the number at a clear gap in the spectrum, or else the graph's communities.
+        Those are also the way to over 64 clusters, in time that is linear in the edges.
+    max_clusters : int, optional
+        The most that "auto" considers. By default there is no limit, but a dense affinity, or any
+        option that needs the eigenvectors themselves, has 40.
     n_components : int, optional
         The number of eigenvectors that count fully. By default, `n_clusters`.
     {spectral}
@@ -52,7 +58,10 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
     {selection}
     labels_ : ndarray or Dask array (n,)
     embedding_ : ndarray or Dask array (n, c)
-        The rows that were clustered. With landmarks, each is a mean of its landmarks' rows.
+        The rows that were clustered. With landmarks, each is a mean of its landmarks' rows. Where
+        communities take the place of eigenvectors, it is a sketch of 16 rough ones.
+    groups_ : ndarray or Dask array (n,)
+        After "auto" on a graph, neighbours or landmarks: the finest level that `labels_at` has.
     {spectral attributes}
 
     References
@@ -71,19 +80,21 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
     _rules: ClassVar = {
         **RULES,
         "n_clusters": rule.COUNT_OR_AUTO,
-        "max_clusters": rule.integer(2),
+        "max_clusters": rule.NONE | rule.integer(2),
         "n_components": rule.NONE | rule.COUNT,
         "embedding": rule.one_of("auto", "plain"),
         "assign_labels": rule.one_of("kmeans", "gmm"),
         "n_init": rule.COUNT,
     }
     labels_: Any
+    _labeller: dict[str, Any]
+    """Centres or Gaussians in the embedding, or the labels of the points that new rows are near."""
 
     def __init__(
         self,
         n_clusters: int | str = 8,
         *,
-        max_clusters: int = 20,
+        max_clusters: int | None = None,
         n_components: int | None = None,
         affinity: Any = "auto",
         metric: str = "euclidean",
@@ -122,28 +133,71 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
         """Return the cluster of each new row, from its place among the training rows."""
         return self._apply(X, "labels")
 
+    def labels_at(self, n_clusters: int) -> Any:
+        """After "auto", return the labels of a coarser or a finer level, with no further fit.
+
+        `selection_["levels"]` has good numbers. These levels nest, since no single row is moved.
+        """
+        check_is_fitted(self)
+        if (tree := getattr(self, "_tree", None)) is None:
+            raise ValueError(
+                "labels_at needs a fit with n_clusters='auto' on a graph, neighbours or landmarks, "
+                "and its levels are not saved. A fit with the same work_dir reuses the affinity."
+            )
+        most = len(tree.inside) + self._rest
+        if not (rule.COUNT.accepts(n_clusters) and self._rest < n_clusters <= most):
+            raise ValueError(
+                f"n_clusters must be {1 + self._rest} to {most:,}, not {n_clusters!r}."
+            )
+        table = np.append(tree.cut(n_clusters - self._rest), [n_clusters - 1, -1]).astype(np.int32)
+        values = self.groups_.data if hasattr(self.groups_, "dims") else self.groups_
+        lazy = not isinstance(values, np.ndarray)
+        labels = values.map_blocks(table.take, dtype=np.int32) if lazy else table[values]
+        return self.groups_.copy(data=labels) if hasattr(self.groups_, "dims") else labels
+
+    def _most(self, count: int | str, name: str, n: int) -> int:
+        most = min(self.max_clusters or MOST_BY_GAP, max(n - 1, 2)) if count == "auto" else count
+        return super()._most(most, name, n)
+
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
         k = self._most(self.n_clusters, "n_clusters", dataset.n_samples)
         choose = self.n_clusters == "auto"
         if choose and self.n_components:
             raise ValueError("n_clusters='auto' also chooses n_components, so it cannot be given.")
-        style = "plain" if self.embedding == "plain" else "weighted"
+        plain, gmm = self.embedding == "plain", self.assign_labels == "gmm"
+        communities = not (plain or gmm or self.n_components or self.eigen_solver == "power")
         embedded, restore = self._embed(
-            runtime, dataset, self.n_components or k, style, "n_clusters", k, choose
+            runtime,
+            dataset,
+            self.n_components or k,
+            "plain" if plain else "weighted",
+            "n_clusters",
+            k,
+            choose=choose,
+            communities=communities,
+            most=self.max_clusters,
         )
         self._keep_choice(embedded.choice)
         self.n_clusters_ = k = embedded.choice.chosen if embedded.choice else k
-        found = assign(runtime, embedded, k, self.assign_labels == "gmm", self.n_init, self.seed_)
-        self._labeller = found.model
-        labels = runtime.allocate(embedded.rows.grid, (), np.int32)
-        kernel = partial(_count, self._label_function, k)
-        sizes = runtime.run("labels", kernel, embedded.rows, into=[labels], merge=np.add)
-        warn_if_fewer(sizes, k)
+        if not (partition := embedded.partition):
+            self._labeller = assign(runtime, embedded, k, gmm, self.n_init, self.seed_).model
+            partition = embedded.rival and embedded.rival(self._label_function)
+        source, label = embedded.rows, None if partition else self._label_function
+        if partition:
+            source = embedded.to_rows(partition.labels)
+            self._labeller = {"labels": partition.labels} if embedded.extension else {}
+        labels, kernel = runtime.allocate(source.grid, (), np.int32), partial(_count, label, k)
+        warn_if_fewer(runtime.run("labels", kernel, source, into=[labels], merge=np.add), k)
         results = {
             "labels": labels,
             "embedding": embedded.rows,
             "eigenvectors": embedded.spectrum.vectors,
         }
+        self._tree, self._rest = None, 0
+        self.__dict__.pop("groups_", None)
+        if embedded.hierarchy:
+            groups, self._tree, self._rest = embedded.hierarchy
+            results["groups"] = embedded.to_rows(groups)
         return {name: restore(rows) for name, rows in results.items()}
 
     @property
@@ -154,8 +208,20 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
 
     def _outputs(self) -> dict[str, Output]:
         outputs = super()._outputs()
-        label = partial(_compose, self._label_function, outputs["embedding"].function)
+        if "labels" in self._labeller:
+            assert isinstance(self._extension, ByNeighbors)
+            label = partial(
+                _compose, partial(vote, self._labeller["labels"]), self._extension.shares
+            )
+        else:
+            label = partial(_compose, self._label_function, outputs["embedding"].function)
         return {**outputs, "labels": Output(label, dtype=np.int32)}
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if labels := state.get("_labeller", {}).get("labels"):
+            state["_labeller"] = {"labels": MemoryRows(labels.whole())}
+        return state
 
     def _state(self) -> dict[str, Any]:
         return {**super()._state(), "labeller": self._labeller}
@@ -240,4 +306,4 @@ def _compose(outer: Any, inner: Any, block: Block) -> Array:
 
 
 def _count(label: Any, k: int, block: Array) -> tuple[Array, Array]:
-    return (labels := label(block)), np.bincount(labels, minlength=k)
+    return (labels := label(block) if label else block), np.bincount(labels, minlength=k)

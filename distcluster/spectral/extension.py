@@ -55,6 +55,17 @@ def attach(index: Index, points: Block, copy_twins: bool = False) -> tuple[Spars
     return matrix, np.sqrt(columns).mean(axis=0)
 
 
+def vote(labels: Rows, shares: Sparse) -> Array:
+    """The label that has most of each row's shares, of which all rows have as many."""
+    theirs, blocks = np.empty(shares.nnz, np.int32), shares.indices // labels.grid.step
+    for span in map(labels.grid.span, np.unique(blocks).tolist()):
+        among = blocks == span.number
+        theirs[among] = labels.block(span)[shares.indices[among] - span.start]
+    theirs, weights = (x.reshape(shares.shape[0], -1) for x in (theirs, shares.data))
+    votes = np.einsum("ijk,ik->ij", theirs[:, :, None] == theirs[:, None], weights)
+    return theirs[np.arange(len(theirs)), votes.argmax(axis=1)]
+
+
 @dataclass(frozen=True)
 class ByNeighbors:
     """A row goes to the weighted mean of its nearest training rows, or landmarks."""
@@ -66,8 +77,11 @@ class ByNeighbors:
     copy_twins: bool
 
     def __call__(self, block: Block) -> Array:
+        return self.mean(self.shares(block))
+
+    def shares(self, block: Block) -> Sparse:
         points = framed(self.frame, self.index.points.sparse, block)
-        return self.mean(attach(self.index, points, self.copy_twins)[0])
+        return attach(self.index, points, self.copy_twins)[0]
 
     def mean(self, shares: Sparse) -> Array:
         sums = block_product(shares, self.coordinates)

@@ -69,12 +69,15 @@ class Components:
 
     @property
     def notes(self) -> list[str]:
+        return self.described("They were given labels, but no cluster of their own.")
+
+    def described(self, fate: str) -> list[str]:
         rows = self.census.small_rows - sum(size for size, _ in self.promoted)
         if not (parts := self.census.small_parts - len(self.promoted)):
             return []
         return [
             f"{round(rows):,} rows lie in {parts:,} tiny components that are cut off from the "
-            "rest. They were given labels, but no cluster of their own."
+            f"rest. {fate}"
         ]
 
     def promote(self, values: Array, k: int, alone: bool) -> Components:

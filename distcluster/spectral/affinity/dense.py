@@ -28,9 +28,9 @@ from distcluster.spectral.matrices.tiles import (
     pair_at,
     tile_grid,
 )
+from distcluster.spectral.search.descent import all_neighbors
 from distcluster.spectral.search.index import (
     Index,
-    all_neighbors,
     build_index,
 )
 from distcluster.storage.record import fingerprint
@@ -123,10 +123,10 @@ def _dense(embedder: Embedder, source: Tiles, facts: Any, store: bool) -> Embedd
 
 def scaled_points(runtime: Runtime, points: Rows, local: bool, _: Stage) -> ScaledPoints:
     """Index the rows of a dense affinity exactly, for their scales and for placing new rows."""
-    index, nodes = build_index(runtime, points, SCALE_NEIGHBOR, 0)
+    index, nodes = build_index(runtime, points, SCALE_NEIGHBOR)
     rates = constant(1, points.grid)
     if local and index.points.shape[0] > 1:
-        found, squares = all_neighbors(runtime, index, SCALE_NEIGHBOR)
+        found, squares = all_neighbors(runtime, index, SCALE_NEIGHBOR, None)
         by_node = runtime.allocate(found.grid, (), np.float64)
         inputs = found, squares, nodes.copies, runtime.halo(nodes.copies)
         runtime.run("scales", _local_rates, *inputs, into=[by_node])

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from distcluster.spectral.embedder import Embedded, Embedder
+from distcluster.spectral.embedder import Embedded, Embedder, GraphOfRows
 from distcluster.spectral.matrices.graph import Graph
+from distcluster.spectral.routes import embed_graph
 from distcluster.storage.rows import constant
 
 
@@ -13,5 +14,5 @@ def given_graph(embedder: Embedder, build: Callable[[], Graph]) -> Embedded:
     if not graph.entries:
         raise ValueError("No row has any affinity to another: the graph has no edges.")
     grid = graph.matrix.grid
-    embedded = embedder.sparse(graph, constant(1, grid), grid.n, None)
+    embedded = embed_graph(embedder, GraphOfRows(graph, constant(1, grid), grid.n))
     return replace(embedded, affinity=graph.matrix)

@@ -16,18 +16,21 @@ from distcluster.kmeans.coreset import MAX_VALUES, affordable, coreset, for_many
 from distcluster.kmeans.seeding import draw, plus_plus
 from distcluster.simd.frame import Frame
 from distcluster.spectral.affinity.neighbors import density_factors
-from distcluster.spectral.embedder import Embedded, Embedder
-from distcluster.spectral.extension import ATTACHED, ByNeighbors, attach
+from distcluster.spectral.choosing import dimension_of
+from distcluster.spectral.embedder import Embedded, Embedder, GraphOfRows
+from distcluster.spectral.extension import ATTACHED, ByNeighbors, attach, vote
 from distcluster.spectral.matrices.dense import inverse_root
 from distcluster.spectral.matrices.graph import Graph
 from distcluster.spectral.matrices.sparse import (
     block_product,
     row_sums,
 )
+from distcluster.spectral.routes import embed_graph
 from distcluster.spectral.search.index import (
     Index,
     build_index,
 )
+from distcluster.spectral.search.trial import calibrated
 from distcluster.storage.rows import Grid, MemoryRows, Rows, stack
 from distcluster.storage.stage import Stage
 
@@ -36,6 +39,7 @@ LANDMARKS_PER_CLUSTER = 20  # Enough for a cluster to have a shape.
 SAMPLE_PER_LANDMARK = 30  # Landmarks need only be spread as the rows are.
 FAR = 2.5  # Times the distance to its landmarks that 98% of the rows are within.
 FAR_LANDMARKS = 256  # An eighth more, which hardly slows the search.
+DIMENSION_MARKS = 128  # They give it to within 5%.
 LANDMARK_CELL_ROWS = 48  # Small cells, since a row wants only a few landmarks.
 
 
@@ -74,7 +78,9 @@ def landmarks(embedder: Embedder, points: Rows, frame: Frame, options: Any) -> E
     found = runtime.stage("affinity", ("landmarks", count), Landmarks, build)
     index, graph = Index(**found.index).in_memory(), Graph.of(runtime, MemoryRows(found.gram))
     masses, n = MemoryRows(found.masses), points.shape[0]
-    by_node = embedder.sparse(graph, masses, n, index.points, factored=True)
+    some = index.points.whole()[:: -(-len(found.masses) // DIMENSION_MARKS)]
+    dimension = dimension_of(index.query(some, 1 + options.n_neighbors)[1][:, 1:])
+    by_node = embed_graph(embedder, GraphOfRows(graph, masses, n, index.points, dimension, True))
     spectrum, scales = by_node.spectrum, inverse_root(graph.degrees.whole())
     lifted = scales[:, None] * spectrum.vectors.whole() * inverse_root(spectrum.values - 1e-12)
     lift = partial(block_product, tall=MemoryRows(lifted.astype(np.float32)))
@@ -91,6 +97,9 @@ def landmarks(embedder: Embedder, points: Rows, frame: Frame, options: Any) -> E
         sample=Data(placed(found.sample), found.weights),
         affinity=found.factor.map(partial(_scale_columns, scales.astype(np.float32))),
         extension=extension,
+        to_rows=lambda labels: found.factor.map(
+            partial(vote, MemoryRows(labels.whole())), tail=(), dtype=np.int32, sparse=False
+        ),
     )
 
 
@@ -140,8 +149,8 @@ def _like(rows: Rows, points: Array) -> Block:
 
 def _tie(runtime: Runtime, drawn: Data, marks: Block, queries: int) -> tuple[Index, Sparse, Array]:
     """Index the landmarks, and attach the sample to them."""
-    index = build_index(runtime, MemoryRows(marks), ATTACHED, queries, LANDMARK_CELL_ROWS)[0]
-    index = index.in_memory()
+    index = build_index(runtime, MemoryRows(marks), ATTACHED, LANDMARK_CELL_ROWS)[0]
+    index = calibrated(runtime, index, ATTACHED, queries)[0].in_memory()
     grid = Grid(drawn.rows.shape[0], 2**14)
     attached = runtime.run(
         "sample", lambda x: [attach(index, x)], drawn.rows, merge=operator.add, grid=grid

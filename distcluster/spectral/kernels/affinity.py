@@ -16,6 +16,11 @@ SCREENING_COLUMNS = 48  # From here on, int16 products save more than rounding t
 NEGLIGIBLE = 1e-30  # Products with less would be subnormal, which is very slow.
 
 
+def empty_lists(b: int, count: int) -> pairs.Lists:
+    shape = b, -(-count // LANES) * LANES
+    return aligned(shape, np.float32, np.inf), aligned(shape, np.int32), int(count)
+
+
 class Nearest:
     """For each of some rows (b, d), the `count` nearest of the points that it has been shown."""
 
@@ -24,9 +29,8 @@ class Nearest:
 
     def __init__(self, rows: Block, count: int) -> None:
         self.rows = rows if sp.issparse(rows) else frozen(rows)
-        shape = rows.shape[0], -(-count // LANES) * LANES
-        self._lists = aligned(shape, np.float32, np.inf), aligned(shape, np.int32), int(count)
-        self.squares, self.found = self._lists[0][:, :count], self._lists[1][:, :count]
+        self.lists = empty_lists(rows.shape[0], count)
+        self.squares, self.found = self.lists[0][:, :count], self.lists[1][:, :count]
         if sp.issparse(rows):
             self._compressed = _compressed(rows, rows)
         elif (d := rows.shape[1]) >= SCREENING_COLUMNS:
@@ -37,14 +41,14 @@ class Nearest:
     def show(self, chosen: Array, points: Block, first: int) -> None:
         """Compare the chosen rows with points that are numbered from `first`."""
         if not sp.issparse(self.rows):
-            self._scan(self.rows, chosen, frozen(points), first, self._scratch, self._lists)
+            self._scan(self.rows, chosen, frozen(points), first, self._scratch, self.lists)
             return
         sums = np.zeros(points.shape[0])
         columns, scratch = (
             _compressed(points.tocsc(), points),
             (sums, padded(sums[None], LANES, np.float32)),
         )
-        pairs.scan_sparse(self._compressed, chosen, columns, first, scratch, self._lists)
+        pairs.scan_sparse(self._compressed, chosen, columns, first, scratch, self.lists)
 
 
 def gaussian(rows: Block, row_rates: Array, points: Block, point_rates: Array, tile: Array) -> None:

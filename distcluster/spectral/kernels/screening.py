@@ -42,14 +42,14 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def _square(rows: Array, i: int, points: Array, j: int) -> float:
-    d, sums = rows.shape[1], full_like(rows, 0.0)
-    for at in range(0, d - LANES + 1, LANES):
+def square_between(rows: Array, i: int, points: Array, j: int) -> float:
+    d, sums, others = rows.shape[1], full_like(rows, 0.0), full_like(rows, 0.0)
+    for at in range(0, d - LANES + 1, LANES):  # Two sums take turns, so neither waits.
         gap = simd.load(rows, i * d + at) - simd.load(points, j * d + at)
-        sums = simd.fma(gap, gap, sums)
+        sums, others = others, simd.fma(gap, gap, sums)
     gap = simd.load(rows, (i + 1) * d - LANES) - simd.load(points, (j + 1) * d - LANES)
     rest = simd.where_bits(-1 << (LANES - d % LANES), gap, full_like(rows, 0.0))
-    return simd.total(simd.fma(rest, rest, sums))
+    return simd.total(simd.fma(rest, rest, sums) + others)
 
 
 @inlined
@@ -70,7 +70,7 @@ def _measure(
         while bits:
             j = at + simd.lowest_bit(bits)
             bits &= bits - 1
-            square = full_like(rows, _square(rows, i, some, j))
+            square = full_like(rows, square_between(rows, i, some, j))
             insert(square, simd.integers(first + j), best, found, start)
 
 

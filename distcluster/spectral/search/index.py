@@ -2,7 +2,7 @@
 
 The distinct rows are sorted into k-means cells. A query searches its own cell, and then each cell
 whose border is nearer than `reach` times its farthest neighbour so far. With a reach of 1 that is
-exact. Where that would cost too much, the reach is set on a sample to give a recall of 0.975.
+exact. Where that would cost too much, `trial.py` sets a shorter one.
 """
 
 from collections.abc import Iterator
@@ -13,21 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distcluster.arrays import Array, Block
-from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.cells import cell_centers
-from distcluster.kmeans.coreset import sample
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.simd.frame import squared_distances, squared_lengths
 from distcluster.spectral.kernels.affinity import Nearest, row_hashes
 from distcluster.spectral.search.distinct import Nodes, by_cell
-from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
+from distcluster.storage.rows import MemoryRows, Rows, slice_rows
 
 CELL_ROWS = 192  # Smaller cells prune better, but each visit has a fixed cost.
-RECALL = 0.975  # Above 0.95 by the error of its estimate.
-CALIBRATION_ROWS = 256  # They are searched exactly, which must cost little beside all.
-CHEAP = 4e9  # Differences that take about a tenth of a second.
-QUERY_VALUES = 2**22  # 16 MB of queries for a task.
 
 
 class Homes(NamedTuple):
@@ -55,6 +49,26 @@ class Index:
             visits.append(np.stack([members[rows], cells[columns]]))
         self._show(nearest, self._by_cell(*np.hstack(visits)))
         return nearest.found, nearest.squares
+
+    def probe(self, block: Array, count: int, cells: int) -> tuple[Array, Array]:
+        """As `query`, but in only so many cells for each row: those with the nearest centres."""
+        nearest, rows = Nearest(block, count), np.arange(len(block))
+        chosen = self._cells.ranked(block, min(cells, len(self.centers)))[0]
+        self._show(nearest, self._by_cell(rows, chosen[:, 0]))
+        self._show(nearest, self._by_cell(rows.repeat(chosen.shape[1] - 1), chosen[:, 1:].ravel()))
+        if len(short := np.flatnonzero(np.isinf(nearest.squares[:, -1]))):  # Their cells are tiny.
+            nearest.found[short], nearest.squares[short] = self.query(block[short], count)
+        return nearest.found, nearest.squares
+
+    def ratios(self, block: Block, count: int) -> Array:
+        """(b, cells) the least reach with which a query visits each cell."""
+        homes = self._at_home(nearest := Nearest(block, count))
+        ratios = np.full((block.shape[0], len(self.centers)), np.inf)
+        for home, members in homes.members.items():
+            ratios[members, home] = 0
+        for members, cells, near in self._borders(nearest, homes, 1.0):
+            ratios[np.ix_(members, cells)] = near.T
+        return ratios
 
     def in_memory(self) -> Index:
         return replace(self, points=MemoryRows(self.points.whole()))
@@ -134,9 +148,9 @@ class Index:
 
 
 def build_index(
-    runtime: Runtime, rows: Rows, count: int, queries: int, cell_rows: int = CELL_ROWS
+    runtime: Runtime, rows: Rows, count: int, cell_rows: int = CELL_ROWS
 ) -> tuple[Index, Nodes]:
-    """Index float32 rows for so many `queries` of `count` neighbours; for none, it is exact.
+    """Index float32 rows for exact queries of `count` neighbours.
 
     It takes no seed, so that a stored affinity serves every later fit.
     """
@@ -147,31 +161,7 @@ def build_index(
     runtime.run("partition", partial(_place, Centers(centers)), rows, into=[homes, hashes])
     points, nodes, sizes = by_cell(runtime, rows, homes, hashes, len(centers))
     used = np.flatnonzero(sizes)
-    index = Index(points, centers[used], np.concatenate([[0], np.cumsum(sizes[used])]))
-    if len(used) > 1 and rows.width > 4 and queries * n * rows.width > CHEAP:
-        index = replace(index, reach=_calibrate(runtime, index, count, queries))
-    return index, nodes
-
-
-def all_neighbors(runtime: Runtime, index: Index, count: int) -> tuple[Rows, Rows]:
-    """For each point, its `count` nearest others and their squared distances."""
-    points = runtime.cached(index.points)
-    m, width = points.shape[0], 1 if points.sparse else points.width
-    # A task packs each cell that it visits, so it should bring many queries. But a run that is
-    # killed loses a block for each thread, so a long one has more of them.
-    shared = max(1024, min(4096, -(-m // 16)), -(-m // 32))
-    grid = Grid(m, min(shared, 2**16, max(256, QUERY_VALUES // width)))
-    count = min(count, m - 1)
-    found = runtime.allocate(grid, (count,), np.int32, "neighbors")
-    squares = runtime.allocate(grid, (count,), np.float32, "squares")
-    kernel = partial(_others, replace(index, points=points), count)
-    runtime.run("neighbours", kernel, index.points, into=[found, squares], task_bytes=50e6)
-    return found, squares
-
-
-def _others(index: Index, count: int, block: Block) -> tuple[Array, Array]:
-    found, squares = index.query(block, count + 1)
-    return found[:, 1:], squares[:, 1:]  # Points are distinct, so each is its own nearest.
+    return Index(points, centers[used], np.concatenate([[0], np.cumsum(sizes[used])])), nodes
 
 
 def _place(centers: Centers, block: Block) -> tuple[Array, Array]:
@@ -182,31 +172,3 @@ def _homes(centers: Centers, block: Block) -> tuple[Array, Array]:
     if len(centers.points) == 1:
         return np.zeros(block.shape[0], int), np.zeros(block.shape[0])
     return centers.nearest(block)
-
-
-def _calibrate(runtime: Runtime, index: Index, count: int, queries: int) -> float:
-    """Find the least reach that gives the recall, or 1 if the exact search costs little more."""
-    m, d = index.points.shape
-    trial = sample(runtime, Data(index.points), m, CALIBRATION_ROWS, 1).rows.whole()
-    grid = Grid(trial.shape[0], CALIBRATION_ROWS // 2 + 32)
-    kernel = partial(_needed_reach, index, count + 1)
-    needed, ratios = runtime.run("recall", kernel, MemoryRows(trial, grid), merge=_join)
-    reach = float(np.quantile(needed, RECALL))
-    exact, approximate = (((ratios <= r) @ np.diff(index.edges)).mean() for r in (1, reach))
-    return 1.0 if exact < 1.5 * approximate or exact * queries * d < CHEAP else min(reach, 1.0)
-
-
-def _needed_reach(index: Index, count: int, block: Block) -> tuple[Array, Array]:
-    nearest = Nearest(block, count)
-    homes = index._at_home(nearest)
-    ratios = np.full((block.shape[0], len(index.centers)), np.inf)
-    for home, members in homes.members.items():
-        ratios[members, home] = 0
-    for members, cells, near in index._borders(nearest, homes, 1.0):
-        ratios[np.ix_(members, cells)] = near.T
-    cells = np.searchsorted(index.edges, index.query(block, count)[0][:, 1:], "right") - 1
-    return np.minimum(np.take_along_axis(ratios, cells, axis=1), 1.0), ratios
-
-
-def _join(left: tuple[Array, ...], right: tuple[Array, ...]) -> tuple[Array, ...]:
-    return tuple(map(np.concatenate, zip(left, right, strict=True)))
