@@ -41,7 +41,7 @@ def chances(sizes, rows):
 
 
 def balance(folder, column, out, rows, topics):
-    table = dd.read_parquet(folder, arrow_to_pandas={"types_mapper": pd.ArrowDtype})
+    table = dd.read_parquet(folder)
     k = min(CENTERS_PER_TOPIC * topics, len(table))
     fine = KMeans(k, metric="cosine", random_state=0).fit(read(folder, columns=[column]))
     topic_of = KMeans(topics, metric="cosine", random_state=0).fit_predict(fine.cluster_centers_)
@@ -53,7 +53,10 @@ def balance(folder, column, out, rows, topics):
         rng = np.random.default_rng(partition_info["number"] if len(part) else 0)
         return part.assign(topic=topic)[rng.random(len(part)) < chance[topic]]
 
-    table.map_partitions(drawn, meta=drawn(table._meta)).to_parquet(out, write_index=False)
+    sample = table.map_partitions(drawn, meta=drawn(table._meta))
+    sample.to_parquet(
+        out, write_index=False, schema={x.name: x.type for x in pq.ParquetDataset(folder).schema}
+    )
     counts = pd.read_parquet(out, columns=["topic"]).value_counts()
     print(f"Largest topic over smallest in the input: {sizes.max() / sizes.min():.1f}")
     print(f"And among the {counts.sum()} rows in {out}: {counts.max() / counts.min():.1f}")

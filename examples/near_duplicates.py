@@ -12,7 +12,6 @@ from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 from sklearn.preprocessing import normalize
@@ -45,7 +44,7 @@ def without_repeats(rows, column, similarity):
 
 
 def deduplicate(folder, column, out, similarity):
-    table = dd.read_parquet(folder, arrow_to_pandas={"types_mapper": pd.ArrowDtype})
+    table = dd.read_parquet(folder)
     model = KMeans(max(1, len(table) // ROWS_PER_CLUSTER), metric="cosine", random_state=0)
     model.fit(read(folder, columns=[column]))
 
@@ -55,7 +54,7 @@ def deduplicate(folder, column, out, similarity):
 
     clusters = table.map_partitions(labelled, meta=labelled(table._meta)).shuffle("cluster")
     kept = clusters.map_partitions(without_repeats, column, similarity, meta=table._meta)
-    kept.to_parquet(out, write_index=False)
+    kept.to_parquet(out, write_index=False, schema=pq.ParquetDataset(folder).schema)
     print(f"Rows: {len(table)}, kept in {out}: {len(dd.read_parquet(out))}")
 
 

@@ -37,6 +37,8 @@ CASES = {
     "matrix": (SpectralClustering, "matrix", {"affinity": "precomputed"}),
     "neighbours": (SpectralClustering, "medium", {"n_neighbors": 8}),
     "graph": (SpectralClustering, "graph", {"affinity": "precomputed"}),
+    "communities": (SpectralClustering, "graph", {"affinity": "precomputed", "n_clusters": 90}),
+    "auto": (SpectralClustering, "medium", {"n_clusters": "auto", "max_clusters": 5}),
     "landmarks": (SpectralClustering, "tall", {"affinity": "landmarks", "n_landmarks": 100}),
     "gmm labels": (SpectralClustering, "medium", {"affinity": "landmarks", "assign_labels": "gmm"}),
     "embedding": (SpectralEmbedding, "short", {"affinity": "rbf"}),
@@ -100,7 +102,8 @@ def test_results_are_those_of_one_thread(inputs, on_one_thread, request, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "case", ["k-means", "many centres", "full", "rbf", "neighbours", "graph", "landmarks"]
+    "case",
+    ["k-means", "many centres", "full", "rbf", "neighbours", "graph", "communities", "landmarks"],
 )
 def test_loops_that_are_shared_out_give_the_result_of_one_task(
     inputs, on_one_thread, on_cluster, monkeypatch, case

@@ -82,7 +82,7 @@ def useful_vectors(
 
 
 def _evened(least: float, vectors: Array, degrees: Array, masses: Array) -> Array:
-    return vectors * np.sqrt(np.maximum(masses, 1) / np.maximum(degrees, least))[:, None]
+    return vectors * np.sqrt(np.maximum(masses, 1) / np.maximum(degrees.ravel(), least))[:, None]
 
 
 def outlier_vectors(spectrum: Spectrum, useful: Array, k: int) -> int | None:

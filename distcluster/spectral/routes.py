@@ -22,10 +22,12 @@ from distcluster.storage.rows import Rows
 
 MOST_EIGENVECTORS = 64  # Their algebra grows as n k², and outgrows the products about here.
 SMALL_GRAPH = 256  # Clusters whose own spectrum takes a few milliseconds.
-HINT = 2.0  # A gap there that is worth a solve. Contracting seldom narrows one.
+# Gaps there that are worth a quick solve, and a long one. Contracting mostly widens them.
+HINT, STRONG_HINT = 2.5, 4.0
 FAINT = 1.4  # In flat data, even such a gap says more than modularity does.
 FEWEST_TRIED, FEW_NODES = 8, 30_000  # For so many nodes, all 64 take a second or two.
 BETTER, AS_GOOD = 0.005, 1.05  # In modularity and in the cut, what two seeds differ by.
+FAR_BETTER = 0.05  # Modularity is what the rival aims at, so it always has a little more.
 SKETCH_COLUMNS = 16  # About log k vectors set k clusters apart (Macgregor, 2023).
 
 
@@ -45,9 +47,9 @@ def embed_graph(embedder: Embedder, nodes: GraphOfRows) -> Embedded:
 
 
 def _communities(embedder: Embedder, nodes: GraphOfRows, parts: Components, k: int) -> Communities:
-    soften, least = nodes.points is not None, min(k, parts.census.nodes)
+    of_rows, least = nodes.points is not None, min(k, parts.census.nodes)
     return Communities.of(
-        embedder.runtime, nodes.graph, parts.core, soften, embedder.solver.seed, least
+        embedder.runtime, nodes.graph, parts.core, of_rows, embedder.solver.seed, least
     )
 
 
@@ -59,7 +61,7 @@ def _chosen(embedder: Embedder, nodes: GraphOfRows) -> Embedded:
     if not parts.census.entries:
         return embedder.sparse(nodes)
     found = _communities(embedder, nodes, parts, 2)
-    (tree, resolution), census = found.natural(nodes.points is not None), parts.census
+    (tree, resolution), census = found.natural(), parts.census
     level = tree[tree.best(resolution)]
     distinct = is_distinct(level, census.nodes, census.entries, nodes.dimension)
     # In a graph, what is cut off has no other cluster to be near, so it makes one of its own.
@@ -69,22 +71,24 @@ def _chosen(embedder: Embedder, nodes: GraphOfRows) -> Embedded:
 
     values, vectors = found.groups.eigenpairs(tree.cut(SMALL_GRAPH))
     most = min(embedder.most or MOST_EIGENVECTORS, MOST_EIGENVECTORS, census.nodes - 1)
-    hinted = [k for k in range(2, most + 1) if gap_after(values, k) >= HINT or k == len(values)]
-    if hinted or nodes.flat or choice.chosen < 2:
+
+    def hides(k: int) -> bool:
+        inner = distinct and choice.chosen > k and not nodes.flat
+        return inner and _chance(found.groups.volumes, vectors[:, :k]) > BULK
+
+    hint = HINT if nodes.flat or census.nodes <= FEW_NODES else STRONG_HINT
+    hinted = [k for k in range(2, most + 1) if gap_after(values, k) >= hint or k == len(values)]
+    if not all(map(hides, hinted)) or nodes.flat or choice.chosen < 2:
         # Contracting flat data can cut across a gap, so a small graph is solved for every tile.
         tiles = FEWEST_TRIED + choice.chosen * (census.nodes <= FEW_NODES)
         tried = max([2, *hinted, min(tiles * nodes.flat, most)])
         embedded = embedder.up_to(tried).sparse(nodes)
         gap = embedded.choice
         assert gap
-        inner = distinct and choice.chosen > gap.chosen and not nodes.flat
-        if gap.clear:
-            stands = not (inner and _chance(found.groups.volumes, vectors[:, : gap.chosen]) > BULK)
-        else:
-            stands = choice.chosen < 2 or (
-                nodes.flat and (gap.scores.max() >= FAINT or not distinct)
-            )
+        faint = nodes.flat and (gap.scores.max() >= FAINT or not distinct)
+        stands = not hides(gap.chosen) if gap.clear else faint or choice.chosen < 2
         if stands:
+            inner = distinct and choice.chosen > gap.chosen and not nodes.flat
             levels = np.union1d(gap.levels, np.array([choice.chosen] * inner, int))
             return replace(embedded, choice=replace(gap, levels=levels), hierarchy=hierarchy)
         gaps = [gap.chosen, *gap.levels] * gap.clear
@@ -137,7 +141,7 @@ def _rival(
 ) -> Partition | None:
     """Without a gap, eigenvectors may have gone to small groups that hang on by a thread.
 
-    In a graph, modularity decides. Among rows it favours even sizes, so the cut must not be worse.
+    In a graph, modularity shows that. Among rows it favours even sizes, so the cut must not be worse.
     """
     parts = embedded.components
     assert parts
@@ -145,12 +149,10 @@ def _rival(
         return None
     found = _communities(embedder, nodes, parts, k)
     labels = embedder.runtime.materialize(embedded.rows.map(label, tail=(), dtype=np.int32))
-    own = found.refined(labels, k) if nodes.points is None else None
     other = found.partition(found.tree_for(k), k)
-    (level, cut), (rival, rival_cut) = (
-        found.quality(x, k) for x in (own.labels if own else labels, other.labels)
-    )
-    better = rival.modularity > level.modularity + BETTER and (own or rival_cut < AS_GOOD * cut)
-    if not (best := other if better and other.count == k else own):
+    (level, cut), (rival, rival_cut) = (found.quality(x, k) for x in (labels, other.labels))
+    gain = rival.modularity - level.modularity
+    better = gain > BETTER and rival_cut < AS_GOOD * cut if found.of_rows else gain > FAR_BETTER
+    if not better or other.count < k:
         return None
-    return Partition(_placed(embedder, nodes, parts, best.labels, k - 1), k)
+    return Partition(_placed(embedder, nodes, parts, other.labels, k - 1), k)

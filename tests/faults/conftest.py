@@ -20,6 +20,7 @@ CASES = {
         {"affinity": "rbf", "eigen_solver": "power", "n_power_iter": 2},
     ),
     "neighbors": (SpectralClustering, 2000, {"affinity": "nearest_neighbors"}),
+    "communities": (SpectralClustering, 2000, {"n_clusters": "auto"}),
     "landmarks": (SpectralClustering, 9000, {"affinity": "landmarks", "n_landmarks": 100}),
 }
 

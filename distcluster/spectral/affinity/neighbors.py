@@ -103,7 +103,7 @@ def _thinned(
     )
     for count in sorted({max(2, round(share * most)) for share in THINNER}, reverse=True):
         graph = runtime.stage(
-            "fewer neighbours", count, Graph, partial(_graph, runtime, count, **lists)
+            "fewer neighbours", count, Graph, partial(_graph, runtime, count, lists)
         )
         parts = Components.of(runtime, graph, joined.masses, embedder.solver.goal.k, True).census
         if parts.small_parts or parts.parts > embedder.solver.goal.k:
@@ -133,7 +133,7 @@ def neighbor_graph(runtime: Runtime, points: Rows, count: int, stage: Stage) -> 
     typical = float(np.median(runtime.run("scales", some, scales, merge=np.append)))
     by_node = scales.map(partial(_rate_and_factor, typical), nodes.copies, tail=(3,))
     lists = {"found": found, "squares": squares, "by_node": by_node}
-    graph = _graph(runtime, found.width, stage, **lists)
+    graph = _graph(runtime, found.width, lists, stage)
     some = partial(_every, -(-m // DIMENSION_ROWS))
     dimension = dimension_of(runtime.run("scales", some, squares, merge=lambda *x: np.vstack(x)))
     lists = lists if dimension < FLAT and m <= MOST_THINNED else {}
@@ -141,9 +141,8 @@ def neighbor_graph(runtime: Runtime, points: Rows, count: int, stage: Stage) -> 
     return NeighborGraph(index.state(), nodes._asdict(), vars(graph), matrix, dimension, lists)
 
 
-def _graph(
-    runtime: Runtime, count: int, stage: Stage, found: Rows, squares: Rows, by_node: Rows
-) -> Graph:
+def _graph(runtime: Runtime, count: int, lists: dict[str, Rows], _: Stage) -> Graph:
+    found, squares, by_node = (lists[name] for name in ("found", "squares", "by_node"))
     grid = sparse_grid(m := found.shape[0], 2 * count * m)
     matrix = runtime.allocate(grid, (m,), np.float32, sparse=True)
     inputs = found.grid, found, squares, by_node, runtime.halo(by_node)

@@ -17,7 +17,9 @@ from distcluster.spectral.kernels.communities import NONE, agglomerate
 from distcluster.spectral.matrices.sparse import entries_of
 from distcluster.storage.rows import Rows, Span, stack
 
-FINE_RESOLUTION = 4.0  # Groups must be finer than any level that modularity would choose.
+# Groups are never split, so they must be finer than any cluster. At a resolution under the nodes to
+# this power, small communities swallow each other, and at more, large ones take long to form.
+FINE_POWER = 1 / 3
 MOST_GROUPS = 2**15  # Merging so many takes a fraction of a second.
 MOST_LINKS = 32  # For each group. Its weaker ties are those that it has with any other, by chance.
 FEW_LINKS = 2**19  # So many are all kept.
@@ -79,6 +81,20 @@ class Groups:
     """(m, m) the strongest ties, and on the diagonal, the weight within each."""
     volumes: Array
 
+    @classmethod
+    def of(cls, runtime: Runtime, of_node: Rows, small: Network) -> Groups:
+        kernel, grid = (
+            partial(_strongest, max(MOST_LINKS, FEW_LINKS // small.matrix.shape[0])),
+            small.matrix.grid,
+        )
+        links = stack(runtime.run("links", kernel, grid, small.matrix, merge=operator.add))
+        return cls(of_node, links.maximum(links.T), runtime.gather(small.degrees))
+
+    @property
+    def level(self) -> Level:
+        shares = self.volumes / self.volumes.sum()
+        return Level(float(self.links.trace() / self.volumes.sum()), float(shares @ shares))
+
     def tree(self, resolution: float) -> Tree:
         """Merge the pairs whose ties most exceed chance, over the roots of their volumes."""
         shares = self.volumes / (total := self.volumes.sum())
@@ -95,8 +111,8 @@ class Groups:
             pairs.append([a, b])
             products.append(first * second)
         ties = np.pad(merges.ties, (0, len(pairs) - len(merges.ties)))
-        inside = np.cumsum([self.links.trace() / total, *2 * ties])
-        chance = np.cumsum([shares @ shares, *2 * np.array(products)])
+        inside = np.cumsum([self.level.inside, *2 * ties])
+        chance = np.cumsum([self.level.chance, *2 * np.array(products)])
         return Tree(np.array(pairs, np.int32).reshape(-1, 2), inside[::-1], chance[::-1])
 
     def eigenpairs(self, clusters: Array) -> tuple[Array, Array]:
@@ -115,7 +131,8 @@ class Groups:
 
 def fine_groups(runtime: Runtime, network: Network, least: int, seed: int) -> Groups:
     """Contract a network to a few thousand groups, and to no fewer than `least` if it can."""
-    resolution, most = FINE_RESOLUTION, max(MOST_GROUPS, 4 * least)
+    resolution = network.matrix.shape[0] ** FINE_POWER
+    most = max(MOST_GROUPS, 4 * least)
     while True:
         groups, small = contract(runtime, network, settle(runtime, network, None, resolution, seed))
         if small.matrix.shape[0] >= least or resolution > 1e3 * network.entries:
@@ -123,16 +140,11 @@ def fine_groups(runtime: Runtime, network: Network, least: int, seed: int) -> Gr
         resolution *= 8
     # Only as much less resolution as it takes, or small clusters would be lost in each other.
     resolution = float(most)
-    while small.matrix.shape[0] > most and (resolution := resolution / 4) >= FINE_RESOLUTION:
+    while small.matrix.shape[0] > most and (resolution := resolution / 4) >= 1:
         coarser, small = contract(runtime, small, settle(runtime, small, None, resolution, seed))
         before, groups = groups, runtime.allocate(groups.grid, (), np.int32)
         runtime.run("contract", looked_up, before, runtime.halo(coarser), into=[groups])
-    kernel, grid = (
-        partial(_strongest, max(MOST_LINKS, FEW_LINKS // small.matrix.shape[0])),
-        small.matrix.grid,
-    )
-    links = stack(runtime.run("links", kernel, grid, small.matrix, merge=operator.add))
-    return Groups(groups, links.maximum(links.T), runtime.gather(small.degrees))
+    return Groups.of(runtime, groups, small)
 
 
 def looked_up(labels: Array, table: Array) -> Array:

@@ -36,22 +36,31 @@ def settle(
     start: tuple[Rows, int] | None,
     resolution: float,
     seed: int,
-    sweeps: int = MOST_SWEEPS,
+    sweeps: int | None = None,
 ) -> Rows:
-    """Improve labels below a count or, without a `start`, begin with each node on its own."""
+    """Improve labels below a count or, without a `start`, begin with each node on its own.
+
+    Unless the `sweeps` are given, they go on until few nodes move.
+    """
     grid, rate, volumes = network.matrix.grid, resolution / network.total, network.degrees
     labels = start[0] if start else places(grid).map(np.int32, dtype=np.int32)
     volumes = volumes_of(runtime, network, *start) if start else volumes
-    for sweep in range(sweeps):
+    for sweep in range(sweeps or MOST_SWEEPS):
         kernel = partial(_move, rate, ACTIVE_SHARE if len(grid) > 1 else 1, [seed, 10, sweep])
-        inputs = network.matrix, network.degrees, labels, *map(runtime.halo, (labels, volumes))
+        inputs = (
+            network.matrix,
+            network.degrees,
+            labels,
+            runtime.halo(labels),
+            runtime.halo(volumes),
+        )
         labels, targets = runtime.allocate(grid, (), np.int32), volumes.grid
         sent = shuffle(runtime, "moves", kernel, grid, *inputs, targets=targets, into=[labels])
         before, volumes = volumes, runtime.allocate(targets, (), np.float64)
         moved = runtime.run(
             "volumes", _changed, targets, before, sent, into=[volumes], merge=np.add
         )
-        if moved <= SETTLED_SHARE * grid.n * (not start):
+        if moved <= SETTLED_SHARE * grid.n * (not sweeps):
             break
     return labels
 

@@ -10,7 +10,7 @@ from distcluster.arrays import Array, Sparse
 from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
 from distcluster.spectral.communities.hierarchy import Groups, Level, Tree, fine_groups, looked_up
-from distcluster.spectral.communities.moves import Network, settle, volumes_of
+from distcluster.spectral.communities.moves import Network, contract, settle, volumes_of
 from distcluster.spectral.kernels.communities import NONE
 from distcluster.spectral.matrices.dense import inverse_root
 from distcluster.spectral.matrices.graph import Graph, product_work
@@ -22,6 +22,9 @@ from distcluster.storage.rows import Grid, MemoryRows, Rows
 # cloud, so among rows it takes more to show a cluster.
 OF_GRAPHS, OF_ROWS = 1.0, 0.5
 LEAST_RESOLUTION = 0.5  # With less, a small cluster would be lost in a large one beside it.
+PLATEAU = 0.005  # Of modularity. Merges that gain no more join communities by chance edges alone.
+FIRM = 0.7  # Groups that hold this share of their clusters' own edges are worth keeping.
+FAR_BETTER = 0.02  # In modularity, to be worth the loss of the finer levels.
 LAST_SWEEPS = 3  # Later ones move only nodes that are torn between two clusters.
 MOVE_WORK = 8  # A sweep takes about as long as a product with so many columns.
 
@@ -38,16 +41,17 @@ class Communities:
     runtime: Runtime
     network: Network
     seed: int
+    of_rows: bool
     least: int = 1
     """The most clusters that will be asked for, beyond those that modularity shows."""
 
     @classmethod
     def of(
-        cls, runtime: Runtime, graph: Graph, core: Rows, soften: bool, seed: int, least: int = 1
+        cls, runtime: Runtime, graph: Graph, core: Rows, of_rows: bool, seed: int, least: int = 1
     ) -> Communities:
-        """Of the nodes in the `core`. Sharp weights, which suit eigenvectors, need to `soften`."""
+        """Of the nodes in the `core`. The weights among rows are too sharp, and are softened."""
         matrix, grid = graph.matrix, graph.matrix.grid
-        if soften:
+        if of_rows:
             scales = graph.degrees.map(inverse_root)
             matrix = runtime.allocate(grid, matrix.shape[1:], np.float32, sparse=True)
             runtime.run(
@@ -55,7 +59,9 @@ class Communities:
             )
         matrix, degrees = runtime.cached(matrix), runtime.allocate(grid, (), np.float64)
         total = runtime.run("degrees", _degrees, matrix, core, into=[degrees], merge=np.add)
-        return cls(runtime, Network(matrix, degrees, float(total), graph.entries), seed, least)
+        return cls(
+            runtime, Network(matrix, degrees, float(total), graph.entries), seed, of_rows, least
+        )
 
     @property
     def _work(self) -> float:
@@ -63,17 +69,15 @@ class Communities:
 
     @cached_property
     def groups(self) -> Groups:
-        solve = partial(fine_groups, network=self.network, least=self.least, seed=self.seed)
+        solve = partial(_groups, self.network, self.of_rows, self.least, self.seed)
         settings = self.least, self.seed, self.network.total
         return self.runtime.stage(
             "groups", settings, Groups, lambda _: self.runtime.loop("groups", solve, self._work)
         )
 
-    def natural(self, of_rows: bool) -> tuple[Tree, float]:
+    def natural(self) -> tuple[Tree, float]:
         """A tree of the groups, and the resolution at which to cut it."""
-        return self.runtime.loop(
-            "merge groups", partial(_natural, self.groups, OF_ROWS if of_rows else OF_GRAPHS)
-        )
+        return self.runtime.loop("merge groups", partial(_natural, self.groups, self.of_rows))
 
     def tree_for(self, k: int) -> Tree:
         return self.runtime.loop("merge groups", partial(_tree_for, self.groups, k))
@@ -85,11 +89,6 @@ class Communities:
         return self.runtime.stage(
             "communities", k, Partition, lambda _: self.runtime.loop("moves", solve, self._work)
         )
-
-    def refined(self, labels: Rows, k: int) -> Partition:
-        resolution = self.quality(labels, k)[0].resolution
-        solve = partial(_refined, self.network, labels, k, resolution, self.seed)
-        return self.runtime.loop("moves", solve, self._work)
 
     def quality(self, labels: Rows, k: int) -> tuple[Level, float]:
         """Of some labels of the nodes: their level, and their normalised cut."""
@@ -108,9 +107,32 @@ def _degrees(block: Sparse, core: Array) -> tuple[Array, float]:
     return (degrees := row_sums(block) * core), degrees.sum()
 
 
-def _natural(groups: Groups, share: float, _: Runtime) -> tuple[Tree, float]:
-    within, between = (tree := groups.tree(1))[tree.best(1)].densities
-    resolution = max(share * (within * between) ** 0.5, LEAST_RESOLUTION)
+def _groups(network: Network, of_rows: bool, least: int, seed: int, runtime: Runtime) -> Groups:
+    """In a graph's large, loose communities, the first groups are little better than chance.
+
+    Nodes that then move between the merged ones make far better groups.
+    """
+    groups = fine_groups(runtime, network, least, seed)
+    while not of_rows:
+        tree, resolution = _natural(groups, of_rows, runtime)
+        if groups.level.inside > FIRM * (level := tree[k := tree.best(resolution)]).inside:
+            break
+        start = runtime.materialize(groups.of_node.map(partial(looked_up, table=tree.cut(k))))
+        labels = settle(runtime, network, (start, k), level.resolution, seed)
+        labels = settle(runtime, network, (labels, k), 1, seed, 2)  # Or some would stay alone.
+        coarser = Groups.of(runtime, *contract(runtime, network, labels))
+        if len(coarser.volumes) < least or coarser.level.modularity < level.modularity + FAR_BETTER:
+            break
+        groups = coarser
+    return groups
+
+
+def _natural(groups: Groups, of_rows: bool, _: Runtime) -> tuple[Tree, float]:
+    best = (tree := groups.tree(1))[tree.best(1)]
+    resolution = (OF_ROWS if of_rows else OF_GRAPHS) * float(np.prod(best.densities)) ** 0.5
+    resolution = max(resolution, LEAST_RESOLUTION)
+    if not of_rows and tree[tree.best(best.resolution)].modularity > best.modularity - PLATEAU:
+        resolution = max(resolution, best.resolution)
     return groups.tree(resolution), resolution
 
 
@@ -142,15 +164,19 @@ def _refined(
 ) -> Partition:
     start = runtime.materialize(labels, grid=network.matrix.grid)
     labels = settle(runtime, network, (start, k), resolution, seed, LAST_SWEEPS)
-    volumes = runtime.gather(volumes_of(runtime, network, labels, k))
-    if not volumes.all():  # A cluster that all have left gets its nodes back.
-        labels = labels.map(partial(_unless_emptied, volumes), start)
+    while not (volumes := runtime.gather(volumes_of(runtime, network, labels, k))).all():
+        if not (
+            emptied := (volumes == 0) & (runtime.gather(volumes_of(runtime, network, start, k)) > 0)
+        ).any():
+            break
+        labels = runtime.materialize(labels.map(partial(_taken_back, emptied), start))
     ranks = np.argsort(np.argsort(-volumes, kind="stable")).astype(np.int32)
     return Partition(runtime.materialize(labels.map(partial(_ranked, ranks), network.degrees)), k)
 
 
-def _unless_emptied(volumes: Array, labels: Array, before: Array) -> Array:
-    return np.where(volumes[before] > 0, labels, before)
+def _taken_back(emptied: Array, labels: Array, before: Array) -> Array:
+    """A cluster that all have left gets its nodes back."""
+    return np.where(emptied[before], before, labels)
 
 
 def _ranked(ranks: Array, labels: Array, degrees: Array) -> Array:

@@ -131,9 +131,9 @@ def agglomerate(links: Sparse, shares: Array, resolution: float) -> Merges:
     following[stops[stops > starts] - 1] = NONE
     ends = (np.where(stops > starts, x, NONE).astype(int) for x in (starts, stops - 1))
     parts = links.indices.astype(int), links.data.astype(float), following
-    lists = _Links(*parts, *ends, np.arange(m), np.full(m, NONE))
+    lists = _Links._make([*parts, *ends, np.arange(m), np.full(m, NONE)])
     tree = np.full(2 << m.bit_length(), -np.inf)
-    merges = Merges(*np.empty((2, m), int), *np.empty((2, m)), shares.copy())
+    merges = Merges._make([*np.empty((2, m), int), *np.empty((2, m)), shares.copy()])
     count = _agglomerate(lists, merges.shares, float(resolution), tree, merges)
     return Merges._make([*(x[:count] for x in merges[:-1]), merges.shares])
 

@@ -42,9 +42,9 @@ def by_block(pairs: Array, step: int, edges: Array, ordered: Array) -> None:
     for block in range(1, len(edges)):
         edges[block] += edges[block - 1]
     for at in range(len(pairs)):
-        block = np.uint32(pairs[at, 1]) // np.uint32(step) + 1
-        ordered[edges[block], 0], ordered[edges[block], 1] = pairs[at, 0], pairs[at, 1]
-        edges[block] += 1
+        own = np.uint32(pairs[at, 1]) // np.uint32(step) + 1
+        ordered[edges[own], 0], ordered[edges[own], 1] = pairs[at, 0], pairs[at, 1]
+        edges[own] += 1
 
 
 @compiled

@@ -24,7 +24,7 @@ from distcluster.storage.rows import Grid, Rows, Span
 
 QUERY_VALUES = 2**22  # 16 MB of queries for a task.
 PAIRS_AT_ONCE = 2**23  # 64 MB, of which a third is touched.
-PROBES = 8  # On embeddings they find 85 to 90%, after which one or two rounds are enough.
+MOST_PROBES = 16  # At first. More cost as much as further rounds.
 ROUNDS_COST = 2000  # Points of whole cells that take as long to compare as those rounds.
 RECALL = 0.96  # Above 0.95 by the error of its estimate.
 # A round starts from so many of a point's neighbours, and of those whose neighbour it is.
@@ -46,7 +46,7 @@ def all_neighbors(
     # killed loses a block for each thread, so a long one has more of them.
     shared = max(1024, min(4096, -(-m // 16)), -(-m // 32))
     grid, count = Grid(m, min(shared, 2**16, max(256, QUERY_VALUES // width))), min(count, m - 1)
-    probes, cell = PROBES, m / len(index.centers)
+    probes, cell = min(trial.probes if trial else 1, MOST_PROBES), m / len(index.centers)
     while trial and width >= LANES and trial.compared > probes * cell + ROUNDS_COST:
         if found := _by_descent(runtime, index, grid, count, probes, trial):
             return found

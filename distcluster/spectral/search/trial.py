@@ -8,11 +8,13 @@ import numpy as np
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import take
+from distcluster.simd.frame import squared_distances
 from distcluster.spectral.kernels.affinity import Nearest
 from distcluster.spectral.search.index import Index
 from distcluster.storage.rows import Grid, MemoryRows, Span
 
 RECALL = 0.975  # Above 0.95 by the error of its estimate.
+PROBED = 0.91  # From so many, one round of neighbours' neighbours mostly finds enough.
 TRIAL_ROWS = 256  # They are searched exactly, which must cost little beside all.
 CHEAP = 4e9  # Differences that take about a tenth of a second.
 
@@ -24,6 +26,8 @@ class Trial:
     """The squared distance of each one's farthest true neighbour."""
     compared: float
     """The points that a query meets, on average, at the reach that was set."""
+    probes: int
+    """How many of the cells with the nearest centres hold most of their neighbours."""
 
     def recalled(self, span: Span, squares: Array) -> int:
         """Count the true neighbours among those that a block of points has found."""
@@ -43,14 +47,17 @@ def calibrated(
     kernel = partial(_nearest, rows, count + 1)
     found, squares = runtime.run("recall", kernel, index.points.grid, index.points, merge=_nearer)
     halves = MemoryRows(rows, Grid(len(numbers), TRIAL_ROWS // 2))
-    kernel = partial(index.ratios, count=count + 1)
-    ratios = runtime.run("recall", kernel, halves, merge=lambda *x: np.vstack(x))
+    visits = partial(index.ratios, count=count + 1)
+    ratios = runtime.run("recall", visits, halves, merge=lambda *x: np.vstack(x))
     cells = np.searchsorted(index.edges, found[:, 1:], "right") - 1
     reach = float(np.quantile(np.minimum(np.take_along_axis(ratios, cells, axis=1), 1), RECALL))
     exact, compared = (((ratios <= r) @ np.diff(index.edges)).mean() for r in (1, reach))
     if exact < 1.5 * compared or exact * queries * d < CHEAP:
         reach, compared = 1.0, exact
-    return replace(index, reach=reach), Trial(numbers, squares[:, -1] * (1 + 1e-5), compared)
+    ranks = squared_distances(rows, index.centers).argsort().argsort()
+    probes = 1 + int(np.quantile(np.take_along_axis(ranks, cells, axis=1), PROBED, method="higher"))
+    trial = Trial(numbers, squares[:, -1] * (1 + 1e-5), compared, probes)
+    return replace(index, reach=reach), trial
 
 
 def _nearest(rows: Block, count: int, span: Span, block: Block) -> tuple[Array, Array]:
