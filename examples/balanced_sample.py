@@ -54,9 +54,8 @@ def balance(folder, column, out, rows, topics):
         return part.assign(topic=topic)[rng.random(len(part)) < chance[topic]]
 
     sample = table.map_partitions(drawn, meta=drawn(table._meta))
-    sample.to_parquet(
-        out, write_index=False, schema={x.name: x.type for x in pq.ParquetDataset(folder).schema}
-    )
+    schema = pq.ParquetDataset(folder).schema.append(pa.field("topic", pa.int32()))
+    sample.to_parquet(out, write_index=False, schema=schema)
     counts = pd.read_parquet(out, columns=["topic"]).value_counts()
     print(f"Largest topic over smallest in the input: {sizes.max() / sizes.min():.1f}")
     print(f"And among the {counts.sum()} rows in {out}: {counts.max() / counts.min():.1f}")

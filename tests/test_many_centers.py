@@ -1,7 +1,7 @@
 """k-means with hundreds and thousands of centres, which takes its own short cuts."""
 
 import os
-import platform
+import re
 import subprocess
 import sys
 
@@ -45,19 +45,22 @@ def test_bounds_rule_out_no_centre_that_brute_force_finds(monkeypatch, kind, k, 
     assert_allclose(found, np.sort(squares)[:, :m], rtol=1e-9)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or "vnni" not in FEATURES, reason="is the rule")
-def test_bounds_hold_without_8_bit_instructions():
-    features = FEATURES.replace("+avx512", "-avx512").replace("+avxvnni", "-avxvnni")
-    check = """if True:
+@pytest.mark.skipif("+avx2" not in FEATURES, reason="needs x86")
+@pytest.mark.parametrize(
+    ("cpu", "lacking", "code"), [("haswell", "512|vnni", 8), ("ivybridge", "512|vnni|2", 16)]
+)
+def test_bounds_hold_on_older_cpus(cpu, lacking, code):
+    features = re.sub(rf"\+(?=avx({lacking}))", "-", ",".join(sorted(FEATURES)))
+    check = f"""if True:
         import numpy as np
         from scipy.spatial.distance import cdist
         from distcluster.kmeans.kernels.centers import Centers
         from distcluster.simd.int8 import CODE
         points, X = np.random.default_rng(0).standard_normal((2, 900, 50), np.float32)
         assert (Centers(points).ranked(X, 3)[0] == cdist(X, points).argsort()[:, :3]).all()
-        assert CODE is np.int16
+        assert CODE is np.int{code}
     """
-    env = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": features}
+    env = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     assert subprocess.run([sys.executable, "-c", check], env=env).returncode == 0
 
 

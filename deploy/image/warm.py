@@ -28,8 +28,10 @@ def main():
             model.fit(X).predict(X)
         for model in (models[0], *models[-2:]):
             model.fit(sp.csr_array(X)).predict(sp.csr_array(X))
+    SpectralClustering("auto", max_iter=3).fit(rng.normal(size=(20_000, 50)))
     graph = sp.random_array((1200, 1200), density=0.01, format="csr", rng=rng)
-    SpectralClustering(3, affinity="precomputed", max_iter=3).fit(graph + graph.T)
+    for k in (3, "auto"):
+        SpectralClustering(k, affinity="precomputed", max_iter=3).fit(graph + graph.T)
 
 
 if __name__ == "__main__":

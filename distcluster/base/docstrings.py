@@ -24,12 +24,14 @@ _PARTS = {
     "selection": """
         selection_ : dict or None
             The evidence for "auto": the `criterion`, the `candidates` and their `scores`,
-            `higher_is_better`, the number `chosen`, and whether it is `clear` of the rest.""",
+            `higher_is_better`, the number `chosen`, and whether it is `clear` of the rest.
+            Spectral clustering adds other good `levels`.""",
     "spectral": """
         affinity : {"auto", "rbf", "nearest_neighbors", "landmarks", "precomputed"} or callable
-            "auto", the default, is "nearest_neighbors" up to 300,000 rows and 200M values and
-            "landmarks" beyond, or "rbf" if `gamma` is given. "rbf" is the exact dense matrix. A
-            callable maps two blocks of rows to their affinities.
+            "auto", the default, is "nearest_neighbors" up to 5M rows and 1,000M values (300,000
+            rows if sparse or of up to 4 columns) and "landmarks" beyond, or "rbf" if `gamma` is
+            given. "rbf" is the exact dense matrix. A callable maps two blocks of rows to their
+            affinities.
         metric : {"euclidean", "cosine"}, default="euclidean"
         gamma : float, optional
             For "rbf", the kernel is exp(-gamma d²). By default it is exp(-d² / (s_i s_j)), with

@@ -72,7 +72,7 @@ def _evidence(summary: Summary, facts: Facts) -> dict[str, Any]:
     return {
         "spectrum": Curve.of(numbers, levels, range(k + 1)),
         "clear_gap": CLEAR_GAP,
-        "gap": gap_after(np.array(values), k) if len(values) > k else None,
+        "gap": gap_after(np.array(values), k) if len(values) > k and history else None,
         "progress": Curve.of(steps, history, reseeded, log=bool(summary["affinity"])),
         "selection": found and Curve.of(found["candidates"], found["scores"], [found["chosen"]]),
     }

@@ -85,7 +85,9 @@ def choice(summary: Values) -> str | None:
         return None
     tried = f"{min(found['candidates'])} to {max(found['candidates'])}"
     verdict = "stands out" if found["clear"] else "is the best, but none stands out"
-    return f"among {tried}, by {found['criterion']}, k = {found['chosen']} {verdict}"
+    others = ", ".join(map(str, found.get("levels", ())))
+    others = f"; other good levels: {others}" if others and found["clear"] else ""
+    return f"among {tried}, by {found['criterion']}, k = {found['chosen']} {verdict}{others}"
 
 
 def spread(sizes: Sequence[int]) -> str:

@@ -1,7 +1,8 @@
 """Dot products of rows that are rounded to 8 bits, four times as fast as in float32.
 
-One side is unsigned, with `OFFSET` added. A CPU without instructions for that gets the same
-integers as int16, at half the speed. A word is the 32 bits that one lane multiplies at once.
+One side is unsigned, with `OFFSET` added. A word is the 32 bits that one lane multiplies at once.
+AVX2 can sum such products only in 16 bits, so there rows are rounded more coarsely, to a length
+whose square fits. Any other CPU gets the integers as int16, at half the speed.
 """
 
 from typing import Any
@@ -17,25 +18,39 @@ from distcluster.simd.exact import HUGE, TINY, to_frame
 from distcluster.simd.jit import FEATURES, inlined
 
 _BITS = 512 if "+avx512vnni" in FEATURES else 256 if "+avxvnni" in FEATURES else 0
-CODE = np.int8 if _BITS else np.int16
-OFFSET, LARGEST = 128, 127
+_SHORT_SUMS = not _BITS and "+avx2" in FEATURES
+CODE = np.int8 if _BITS or _SHORT_SUMS else np.int16
+OFFSET, LARGEST = (90, 90) if _SHORT_SUMS else (128, 127)  # Two products must fit 16 bits too.
+LONGEST = 181.0 if _SHORT_SUMS else np.inf
 PANEL = 4 * LANES  # Rows that are multiplied side by side.
 _ABREAST = 4 if "+avx512f" in FEATURES else 1  # Vectors of a panel whose sums fit the registers.
 _WORDS = ir.VectorType(_INT, LANES)
+_HALF = _WORDS([16] * LANES)
 
 
 def _add_words(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
-    if not _BITS:
+    if CODE is np.int16:
         return _add_pairs(builder, sums, unsigned, signed)
-    parts, octets = [], ir.VectorType(ir.IntType(8), _BITS // 8)
-    for lanes in np.arange(LANES).reshape(-1, _BITS // 32).tolist():
+    parts, bits = [], _BITS or 256
+    octets, shorts = (ir.VectorType(ir.IntType(size), bits // size) for size in (8, 16))
+    for lanes in np.arange(LANES).reshape(-1, bits // 32).tolist():
         before, *sides = (_shuffle(builder, x, lanes) for x in (sums, unsigned, signed))
-        name, sides = (
-            f"llvm.x86.avx512.vpdpbusd.{_BITS}",
-            [builder.bitcast(x, octets) for x in sides],
-        )
-        parts.append(_call(builder, name, before.type, before, *sides))
+        sides = [builder.bitcast(x, octets) for x in sides]
+        if _SHORT_SUMS:
+            pairs = _call(builder, "llvm.x86.avx2.pmadd.ub.sw", shorts, *sides)
+            after = builder.bitcast(
+                builder.add(builder.bitcast(before, shorts), pairs), before.type
+            )
+        else:
+            after = _call(builder, f"llvm.x86.avx512.vpdpbusd.{bits}", before.type, before, *sides)
+        parts.append(after)
     return builder.shuffle_vector(parts[0], parts[-1], _WORDS(list(range(LANES))))
+
+
+def _summed(builder: Any, total: Any) -> Any:
+    """Short sums are two to a word. Only the lower 16 bits of the result then mean anything."""
+    sums = builder.load(total)
+    return builder.add(sums, builder.lshr(sums, _HALF)) if _SHORT_SUMS else sums
 
 
 def _load(builder: Any, data: Any, kind: Any, *terms: tuple[Any, Any]) -> Any:
@@ -63,7 +78,7 @@ def panel_products(
                 builder.store(_add_words(builder, builder.load(total), others, spread), total)
         for (i, j), total in zip(places, sums, strict=True):
             address = simd._address(builder, out, _INT(i * PANEL + j * LANES), _WORDS)
-            builder.store(builder.load(total), address, align=1)
+            builder.store(_summed(builder, total), address, align=1)
 
 
 @_operation(lambda *_: Vector(types.int32))
@@ -79,7 +94,7 @@ def listed_products(builder: Any, row: Any, others: Any, words: Any, chosen: Any
                 place = (builder.zext(number, words.type), words), (j, 1)
                 other = _load(builder, others, _WORDS, *place)
                 builder.store(_add_words(builder, builder.load(total), other, own), total)
-        totals += map(builder.load, sums)
+        totals += [_summed(builder, total) for total in sums]
     halves = [_WORDS(list(range(i, 2 * LANES, 2))) for i in (0, 1)]
     while len(totals) > 1:
         pairs = zip(totals[::2], totals[1::2], strict=True)
@@ -92,6 +107,8 @@ def without_offset(builder: Any, products: Any, total: Any) -> Any:
     """Take out what `OFFSET` adds to the products with a row whose codes have this total."""
     excess = builder.mul(builder.fptosi(total, _INT), _INT(OFFSET))
     exact = builder.sub(products, simd._spread(builder, excess, LANES))
+    if _SHORT_SUMS:  # They may have wrapped round, but the true product fits.
+        exact = builder.ashr(builder.shl(exact, _HALF), _HALF)
     return builder.sitofp(exact, ir.VectorType(ir.FloatType(), LANES))
 
 
@@ -120,7 +137,9 @@ def encode_row(
     too_far = not simd.total(norms) < HUGE
     if too_far:
         room[:], peaks, norms = 0, zero, zero
-    to.unit = np.sqrt(TINY - simd.smallest(zero - peaks)) / LARGEST
+    # Rounding lengthens a row by at most half a step in each column.
+    shortest = np.sqrt(simd.total(norms)) / (LONGEST - np.sqrt(room.size) / 2 - 0.1)
+    to.unit = max(np.sqrt(TINY - simd.smallest(zero - peaks)) / LARGEST, shortest)
     unit, steps = simd.full_like(room, to.unit), simd.full_like(room, 1 / to.unit)
     rounder, offsets = simd.full_like(room, 1.5 * 2**23), simd.full_like(room, offset)
     for at in range(0, room.size, LANES):

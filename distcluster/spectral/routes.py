@@ -141,7 +141,7 @@ def _rival(
 ) -> Partition | None:
     """Without a gap, eigenvectors may have gone to small groups that hang on by a thread.
 
-    In a graph, modularity shows that. Among rows it favours even sizes, so the cut must not be worse.
+    Modularity shows that. Among rows it favours even sizes, so there the cut must agree.
     """
     parts = embedded.components
     assert parts
