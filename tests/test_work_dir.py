@@ -1,5 +1,6 @@
 import gc
 import pickle
+import time
 
 import dask.array as da
 import numpy as np
@@ -132,7 +133,11 @@ def test_a_failed_fit_leaves_nothing_behind(X, scratch):
     W[-1, -2] = -1
     with pytest.raises(ValueError, match="never negative"):
         SpectralClustering(3, affinity="precomputed").fit(W)
-    gc.collect()
+    for _ in range(50):  # One of Dask's threads may not yet have let go of its last task.
+        gc.collect()
+        if not any(scratch.iterdir()):
+            break
+        time.sleep(0.1)
     assert not list(scratch.iterdir())
 
 

@@ -70,7 +70,8 @@ def neighbors(embedder: Embedder, points: Rows, frame: Frame, options: Any) -> E
     runtime, matrix = embedder.runtime, found.matrix
     joined = GraphOfRows(graph, nodes.copies, points.shape[0], index.points, found.dimension)
     by_node = embed_graph(embedder, joined)
-    if found.lists and embedder.communities and _gap(by_node) < CLEAR_GAP:
+    enough = CLEAR_GAP if embedder.choose else THIN_GAP
+    if found.lists and embedder.communities and _gap(by_node) < enough:
         by_node, matrix = _thinned(embedder, joined, nodes, found.lists) or (by_node, matrix)
     # Copies share their node's entry, so that the vectors keep their length.
     vectors = runtime.materialize(by_node.spectrum.vectors.map(_among_copies, nodes.copies))
