@@ -17,6 +17,7 @@ from distcluster.report.summary import described
 from distcluster.spectral.affinity.kinds import AFFINITIES
 from distcluster.spectral.embedding import vectors_wanted
 from distcluster.spectral.matrices.tiles import packed_grid, tile_grid
+from distcluster.spectral.routes import MOST_EIGENVECTORS, SKETCH_COLUMNS
 from distcluster.storage.rows import size_of
 from distcluster.storage.store import Store
 
@@ -42,6 +43,8 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
     copied = dataset.layout or not (form is None or form.in_place or (rows.costly and size < half))
     parts, dense = {"copy of the input": size if copied else 0}, _is_dense(dataset, affinity)
     if affinity:
+        if not (dense or model._needs_eigenvectors) and k > MOST_EIGENVECTORS:
+            k = SKETCH_COLUMNS // 4  # Which asks for as many vectors as a sketch has.
         parts |= _spectral_bytes(model, dataset, affinity, k, size)
     widths = [vectors_wanted(n, k) if name == "embedding" else 2 for name in outputs]
     parts["results"] = 4 * n * (2 + sum(widths))  # The labels are in the work and in the result.

@@ -155,6 +155,11 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
         labels = values.map_blocks(table.take, dtype=np.int32) if lazy else table[values]
         return self.groups_.copy(data=labels) if hasattr(self.groups_, "dims") else labels
 
+    @property
+    def _needs_eigenvectors(self) -> bool:
+        textbook = self.embedding == "plain" or self.eigen_solver == "power"
+        return bool(textbook or self.assign_labels == "gmm" or self.n_components)
+
     def _most(self, count: int | str, name: str, n: int) -> int:
         most = min(self.max_clusters or MOST_BY_GAP, max(n - 1, 2)) if count == "auto" else count
         return super()._most(most, name, n)
@@ -165,7 +170,6 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
         if choose and self.n_components:
             raise ValueError("n_clusters='auto' also chooses n_components, so it cannot be given.")
         plain, gmm = self.embedding == "plain", self.assign_labels == "gmm"
-        communities = not (plain or gmm or self.n_components or self.eigen_solver == "power")
         embedded, restore = self._embed(
             runtime,
             dataset,
@@ -174,7 +178,7 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
             "n_clusters",
             k,
             choose=choose,
-            communities=communities,
+            communities=not self._needs_eigenvectors,
             most=self.max_clusters,
         )
         self._keep_choice(embedded.choice)

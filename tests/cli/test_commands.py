@@ -198,3 +198,14 @@ def test_published_files_cluster(summary_of, data_folder, name, options, samples
     summary = summary_of(f"spectral {options} -o run.zarr --seed 0", data_folder / "files" / name)
     assert sum(summary["sizes"]) == samples
     assert min(summary["sizes"]) > 0
+
+
+def test_a_graphs_communities_are_chosen_saved_and_reported(summary_of, planted, tmp_path):
+    W, y = planted(3000, 100, mixing=0.2)
+    np.savetxt("edges.txt", np.column_stack(W.nonzero()), "%d")
+    found = summary_of("spectral edges.txt --graph -k auto -o run.zarr --report page.html")
+    assert (found["n_clusters"], found["selection"]["criterion"]) == (100, "modularity")
+    assert len(set(zip(distcluster.load("run.zarr").labels_.compute(), y, strict=True))) < 110
+    assert "chosen by modularity" in (tmp_path / "page.html").read_text()
+    plans = [summary_of(f"spectral edges.txt --graph -k {k} -o x.zarr --dry-run") for k in (9, 900)]
+    assert plans[1]["disk"]["estimate"] < plans[0]["disk"]["estimate"]

@@ -72,7 +72,8 @@ def neighbors(embedder: Embedder, points: Rows, frame: Frame, options: Any) -> E
     by_node = embed_graph(embedder, joined)
     enough = CLEAR_GAP if embedder.choose else THIN_GAP
     if found.lists and embedder.communities and _gap(by_node) < enough:
-        by_node, matrix = _thinned(embedder, joined, nodes, found.lists) or (by_node, matrix)
+        thinned, matrix = _thinned(embedder, joined, nodes, found.lists) or (by_node, matrix)
+        by_node = replace(thinned, hierarchy=by_node.hierarchy)
     # Copies share their node's entry, so that the vectors keep their length.
     vectors = runtime.materialize(by_node.spectrum.vectors.map(_among_copies, nodes.copies))
     return replace(
