@@ -14,7 +14,7 @@ from benchmarks.cases.embeddings import SENTENCES, TOKENS
 from benchmarks.cases.spectral import edge_list, spectral
 from benchmarks.contenders import opt_in, sklearn_spectral, slow
 from benchmarks.generated import EdgeFile, SparseGraph
-from benchmarks.generators import LFR, Densities, Spirals
+from benchmarks.generators import LFR, Densities, PlantedPartition, Spirals
 from benchmarks.inputs import Embeddings, Public, adjacency
 
 NEIGHBORS, CHECKED_ROWS = 15, 1000
@@ -159,8 +159,8 @@ CASES = [
         for mixing in (0.3, 0.5)
     ),
     Case(
-        "lfr/100M-edges",
-        EdgeFile(LFR(0.4, 20), 5_000_000, lambda nodes: 4000 * nodes),
+        "auto/100M-edges",
+        EdgeFile(PlantedPartition(10_000, 20, 0.4), 5_000_000, lambda nodes: 4000 * nodes),
         [slow(auto(edge_list))],
         [Metric("NMI", scores.nmi), CLUSTERS],
     ),
