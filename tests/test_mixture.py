@@ -10,7 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import adjusted_rand_score as ari
 
 from distcluster import GaussianMixture
+from distcluster.mixture import merging
 from distcluster.mixture import starts as mixture_search
+from distcluster.mixture.family import Family
 
 PARAMETERS = ["weights_", "means_", "covariances_", "precisions_", "precisions_cholesky_"]
 
@@ -242,8 +244,8 @@ def test_a_start_from_a_sample_keeps_a_rare_cluster_and_resumes(blobs, kind, tmp
 def test_a_merges_loss_is_the_likelihood_of_the_merged_mixture_less_the_whole(blobs):
     X, weights = blobs(700, apart=3)[0], np.linspace(0, 2, 700)
     model, partners = GaussianMixture(4, random_state=0).fit(X), np.array([2, 0, 3, 1])
-    joined = mixture_search._joined(model._gaussians, partners)
-    losses = mixture_search._losses(model._gaussians, joined, partners, X, weights)
+    joined = merging._joined(model._gaussians, partners, Family("full", np.zeros(X.shape[1])))
+    losses = merging._losses(model._gaussians, joined, partners, X, weights)
     joint = log_joint(model, X)
     for one, pair in enumerate(zip(range(4), partners, strict=True)):
         w, means, covariances = (x[list(pair)] for x in model._gaussians.state().values())

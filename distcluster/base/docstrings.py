@@ -11,7 +11,8 @@ _PARTS = {
         pca : int, optional
             Keep this many principal components, after `standardize`.
         missing : {"error", "skip"}, default="error"
-            "skip" leaves out rows with NaN or infinity, and gives them the label -1.
+            "skip" leaves out rows with NaN or infinity, and gives them the label -1. A mixture
+            also takes "marginalize", which uses the values that each row has.
         random_state : int or NumPy generator, optional
             A seed gives the same result with any scheduler, workers, chunks or memory limit.
         work_dir : path or URL, optional

@@ -30,7 +30,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.dask_input import map_rows
 from distcluster.io.dataset import Dataset
 from distcluster.io.source import PACKAGE, open_dataset
-from distcluster.simd.casts import working_type
+from distcluster.simd.casts import widen, working_type
 from distcluster.storage.rows import Grid, Rows, places, slice_rows, stack
 
 
@@ -41,6 +41,8 @@ class Output(NamedTuple):
     tail: tuple[int, ...] = ()
     dtype: Any = np.float64
     """None for that of the rows."""
+    raw: bool = False
+    """Whether it takes all rows as they are instead, whatever they lack."""
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
@@ -165,8 +167,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             )
 
     def _guarded(self, output: Output, dtype: Any, known: Places) -> Callable[..., Array]:
+        if output.raw:
+            return partial(_raw, output.function)
         prepared = partial(_prepared, self._preparation, output.function, dtype)
-        return partial(apply_where_complete, prepared, self.missing == "skip", known)
+        return partial(apply_where_complete, prepared, self.missing, known)
 
     def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str | Output) -> Rows:
         """An output, or one of `_outputs`, for each row of a dataset. It is computed when read."""
@@ -225,7 +229,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing == "skip"
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.missing != "error"
         return tags
 
 
@@ -241,6 +245,10 @@ def _prepared(
     if preparation.densifies(sp.issparse(block)):  # The whole block may then be far too large.
         parts = [slice_rows(block, span.start, span.stop) for span in Grid.of(*block.shape)]
     return stack([function(preparation(part)).astype(dtype, copy=False) for part in parts])
+
+
+def _raw(function: Callable[[Block], Array], block: Block, *_: Array) -> Array:
+    return function(widen(block))
 
 
 def _sums(values: Array, weights: Array | None = None) -> Array:

@@ -7,9 +7,17 @@ import numpy as np
 
 from distcluster.arrays import Array
 from distcluster.base.em import Data
-from distcluster.base.missing import Places, Restored, Selected, Selection, complete, excused
+from distcluster.base.missing import (
+    Places,
+    Restored,
+    Selected,
+    Selection,
+    complete,
+    excused,
+    present,
+)
 from distcluster.base.preparation import Preparation, Recipe, swamping, widened
-from distcluster.base.survey import Gaps, Survey, survey
+from distcluster.base.survey import Gaps, Survey, observed, survey
 from distcluster.engine.memory import CachedRows
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
@@ -26,6 +34,8 @@ class Prepared:
     notes: list[str]
     compact: Rows
     """The rows of `data` in the form to copy them in."""
+    holes: bool = False
+    """Whether they still have missing values."""
 
     def restore(self, result: Rows) -> Rows:
         """Give a result a row for each of the input's, also those that were skipped."""
@@ -53,17 +63,25 @@ def prepare(
     )
     rows, selection, notes = widened(given), None, []
     seen = survey(runtime, rows, weights)
+    marginal = options.missing == "marginalize"
     if seen.gaps and seen.gaps.rows:
         if gaps := gaps_of(runtime, dataset) if dataset.empty else seen.gaps:
             if options.missing == "error":
                 raise places_of(dataset).refusal(gaps)
-            notes.append(places_of(dataset).note(gaps))
-        if seen.gaps.rows == rows.shape[0]:
-            advice = f" {notes[0]} Leave those columns out." if notes else ""
+            notes.append(places_of(dataset).note(gaps, "Took" if marginal else "Skipped"))
+        usable = rows.map(present if marginal else complete, tail=(), dtype=bool, sparse=False)
+        if not (selection := Selection(runtime, usable)).count:
+            advice = f" {notes[0]} Leave those columns out." if notes and not marginal else ""
             raise ValueError(f"No row is left.{advice}")
-        selection = Selection(runtime, rows.map(complete, tail=(), dtype=bool, sparse=False))
-        given, weights = Selected(given, selection), weights and Selected(weights, selection)
-        seen = survey(runtime, rows := widened(given), weights)
+        if selection.count == rows.shape[0]:
+            selection = None
+        else:
+            given, weights = Selected(given, selection), weights and Selected(weights, selection)
+            seen = survey(runtime, rows := widened(given), weights)
+    if holes := bool(seen.gaps and seen.gaps.rows):
+        seen, counts = observed(runtime, seen, *filter(None, [rows, weights]))
+        if seen.columns.weight and preparation is None and not counts.all():
+            raise places_of(dataset).unobserved(int(counts.argmin()))
     if not seen.columns.weight:
         raise ValueError(
             "sample_weight must contain at least one non-zero weight, but all are zero."
@@ -87,8 +105,10 @@ def prepare(
         rows = preparation.applied(given)
         if not briefly:
             seen = survey(runtime, rows := runtime.cached(rows), weights)
+            if holes:
+                seen = observed(runtime, seen, *filter(None, [rows, weights]))[0]
     compact = preparation.compact(given) if briefly else rows
-    return Prepared(Data(rows, weights), seen, preparation, selection, notes, compact)
+    return Prepared(Data(rows, weights), seen, preparation, selection, notes, compact, holes)
 
 
 def places_of(dataset: Dataset) -> Places:

@@ -43,15 +43,16 @@ class Places:
             + "".join(f" {note}" for note in self.notes if "missing" in note)
         )
 
-    def note(self, gaps: Gaps) -> str:
+    def note(self, gaps: Gaps, done: str = "Skipped") -> str:
         worst = np.argsort(-gaps.by_column, kind="stable")[: np.count_nonzero(gaps.by_column)]
         costs = [
             f"column {self._column(j)} in {gaps.by_column[j]:,}" for j in worst[:COLUMNS_SHOWN]
         ]
         more = f", and {len(worst) - COLUMNS_SHOWN} more columns" * (len(worst) > COLUMNS_SHOWN)
-        return (
-            f"Skipped {_counted(gaps.rows, 'row')} with missing values: {', '.join(costs)}{more}."
-        )
+        return f"{done} {_counted(gaps.rows, 'row')} with missing values: {', '.join(costs)}{more}."
+
+    def unobserved(self, j: int) -> ValueError:
+        return ValueError(f"Column {self._column(j)} has no values. Leave it out.")
 
     def _column(self, j: int) -> str:
         return str(j) if self.columns is None else repr(str(self.columns[j]))
@@ -72,6 +73,13 @@ def complete(block: Block) -> Array:
     if not np.isfinite(block.data if sp.issparse(block) else block).all():
         mask[gaps_in(block)[0]] = False
     return mask
+
+
+def present(block: Block) -> Array:
+    """Whether each row has any of its values."""
+    if not sp.issparse(block):
+        return np.isfinite(block).any(axis=1)
+    return np.bincount(gaps_in(block)[0], minlength=block.shape[0]) < block.shape[1]
 
 
 def spread(values: Array, mask: Array) -> Array:
@@ -143,7 +151,7 @@ class Restored(_View):
 
 def apply_where_complete(
     function: Callable[[Block], Array],
-    skip: bool,
+    missing: str,
     places: Places,
     block: Block,
     numbers: Array | None = None,
@@ -152,8 +160,10 @@ def apply_where_complete(
     """Apply a function of rows to a block that may have gaps, and whose rows have these numbers."""
     if (mask := complete(block := widen(block))).all():
         return function(block)
+    if missing == "marginalize" and (mask := present(block)).all():
+        return function(block)
     if (
-        not skip
+        missing == "error"
         and (gaps := Gaps.of(excused(block, empty), 0 if numbers is None else numbers[0])).rows
     ):
         raise places.refusal(gaps, " of one block")

@@ -1,7 +1,7 @@
 """The first pass over any input: its scale, its missing values and its fingerprint."""
 
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +10,14 @@ import scipy.sparse as sp
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.simd.columns import Columns
+from distcluster.simd.frame import dense
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import Rows, Span, stack
 
 PLACES_SHOWN = 3  # Enough to show a pattern.
 SPACED_ROWS = 2048  # A median of so many is within a few percent of that of all.
 SPACED_VALUES = 2**19  # Fewer rows if they are wide, since they go to the client.
+OBSERVED_VALUES = 2**16  # The copies that NumPy makes of so many stay in the cache.
 
 
 class Gaps(NamedTuple):
@@ -86,6 +88,34 @@ def _survey(
     spaced = block[chosen if weights is None else chosen[weights[chosen] > 0]]
     counted = block.shape[0] if weights is None else int(np.count_nonzero(weights))
     return Survey(columns, gaps, [spaced], fingerprint(block, weights) if digest else "", counted)
+
+
+def observed(runtime: Runtime, seen: Survey, *inputs: Rows) -> tuple[Survey, Array]:
+    """The survey with the mean and variance of the values that are there, and their weights."""
+    weights, mean, scatter = runtime.run("survey", _observed, *inputs, merge=_pooled)
+    variance = scatter / np.where(weights > 0, weights, 1.0)
+    return replace(
+        seen, columns=Columns(weights[-1], mean[:-1], variance[:-1] * weights[-1])
+    ), weights[:-1]
+
+
+def _observed(block: Block, weights: Array | None = None) -> Array:
+    """Each column's weight, mean and scatter, and then the weight of all rows."""
+    (b, d), parts = block.shape, []
+    weights = np.ones(b) if weights is None else weights
+    for at in range(0, b, step := max(1, OBSERVED_VALUES // d)):
+        X, own = dense(block[at : at + step]), weights[at : at + step]
+        totals = own @ (seen := np.isfinite(X))
+        mean = own @ np.where(seen, X, 0) / np.where(totals > 0, totals, 1.0)
+        scatter = own @ np.where(seen, X - mean, 0) ** 2
+        parts.append(np.column_stack([[totals, mean, scatter], [own.sum(), 0, 0]]))
+    return reduce(_pooled, parts)
+
+
+def _pooled(left: Array, right: Array) -> Array:
+    weights, gap = left[0] + right[0], right[1] - left[1]
+    share = right[0] / np.where(weights > 0, weights, 1.0)
+    return np.stack([weights, left[1] + share * gap, left[2] + right[2] + left[0] * share * gap**2])
 
 
 def digest(runtime: Runtime, *inputs: Rows) -> str:

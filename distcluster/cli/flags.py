@@ -110,7 +110,11 @@ KMEANS = [
 GMM = [
     _count("n_components"),
     _MAX_CLUSTERS,
-    flag("covariance_type", "full (default), tied, diag or spherical", "TYPE"),
+    flag("covariance_type", "full (default), tied, diag, spherical, lowrank or auto", "TYPE"),
+    flag(
+        "rank", "of a lowrank covariance (default: 16, or a quarter of the columns)", "N", type=int
+    ),
+    switch("noise", "add a uniform background, whose rows get the label -1"),
     flag("reg_covar", "added to each variance (default: auto, a floor)", "X", type=auto_or(float)),
     flag("init_params", "'kmeans' (default) or 'random', for rows drawn at random", "HOW"),
     *(
@@ -153,7 +157,11 @@ SPECTRAL = [
     flag("assign_labels", "how to cluster the embedding", choices=["kmeans", "gmm"]),
     _restarts(10),
 ]
-MISSING = flag("missing", "'skip' gives incomplete rows the label -1", choices=["error", "skip"])
+MISSING = flag(
+    "missing",
+    "'skip' gives incomplete rows the label -1; with 'marginalize' a mixture uses what they have",
+    choices=["error", "skip", "marginalize"],
+)
 PREPARATION = [
     switch("standardize", "scale each column to unit variance"),
     flag("pca", "keep this many principal components", "N", type=int),

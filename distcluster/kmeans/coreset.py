@@ -45,17 +45,42 @@ def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> 
     return _draw(runtime, data, partial(_by_weight, size / total), (seed, 0))
 
 
-def coreset(runtime: Runtime, data: Data, total: float, size: int, k: int, seed: int) -> Data:
-    """Draw about `size` rows for finding `k` centres, or take all if there are few more."""
+def coreset(
+    runtime: Runtime,
+    data: Data,
+    total: float,
+    size: int,
+    k: int,
+    seed: int,
+    view: Callable[[Block], Array] | None = None,
+) -> Data:
+    """Draw about `size` rows for finding `k` centres, or take all if there are few more.
+
+    Distances are between the rows as `view` shows them.
+    """
     n, k = data.rows.shape[0], min(k, FIRST_ROUND_CENTERS)
     if n <= 1.5 * size:
         return _draw(runtime, data, _everything, (seed, 0))
     first, scale = _first_round(runtime, data, total, max(size // 4, 2 * k), seed)
+    first = viewed(first, view)
     solve = partial(_ordinary, first, k, seed)
     points, usual, excess = runtime.loop("first centres", solve, search_work(first.rows, k))
     rates = 0.75 * size / total, size / 4 / max(scale * excess, np.finfo(float).tiny * size)
     chance = partial(_by_distance, Centers(points), usual, *rates, size / n)
-    return _draw(runtime, data, chance, (seed, 1))
+    return _draw(runtime, data, partial(_as_viewed, chance, view) if view else chance, (seed, 1))
+
+
+def viewed(data: Data, view: Callable[[Block], Array] | None) -> Data:
+    return Data(data.rows.map(view, dtype=np.float64, sparse=False), data.weights) if view else data
+
+
+def _as_viewed(
+    chance: Callable[[Block, Array], Array],
+    view: Callable[[Block], Array],
+    block: Block,
+    weights: Array,
+) -> Array:
+    return chance(view(block), weights)
 
 
 def _ordinary(first: Data, k: int, seed: int, runtime: Runtime) -> tuple[Array, float, float]:

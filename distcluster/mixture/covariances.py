@@ -1,13 +1,17 @@
 """The covariance types.
 
 Outside this file covariances are matrices (k, d, d), or (1, d, d) if tied, or variances (k, d).
+A low rank adds loadings (k, d, r) to such variances.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from distcluster.arrays import Array
 
 MAX_CONDITION = 1e13  # Beyond this, float64 cannot tell a covariance from a singular one.
+DEFAULT_RANK = 16  # One vector of float32, so that a smaller rank is no faster.
 
 
 class Diagonal:
@@ -15,6 +19,7 @@ class Diagonal:
 
     isotropic = False
     """Whether it takes all columns to be in the same units."""
+    rank = 0
 
     def shape(self, k: int, d: int) -> tuple[int, ...]:
         return k, d
@@ -117,4 +122,42 @@ class Tied(Full):
         return (second - (weights * shifts.T) @ shifts) / weights.sum()
 
 
-COVARIANCES = {"full": Full(), "tied": Tied(), "diag": Diagonal(), "spherical": Spherical()}
+@dataclass(frozen=True)
+class LowRank(Diagonal):
+    """A factor analyser for each component."""
+
+    rank: int
+
+    def parameters(self, k: int, d: int) -> int:
+        return k * (d * (self.rank + 1) - self.rank * (self.rank - 1) // 2)
+
+    def spare_rows(self, sizes: Array, d: int) -> Array:
+        return sizes - self.rank - 1
+
+
+COVARIANCES = {
+    "spherical": Spherical(),
+    "diag": Diagonal(),
+    "tied": Tied(),
+    "lowrank": LowRank(DEFAULT_RANK),
+    "full": Full(),
+}
+
+
+def form_of(kind: str, rank: int | None, d: int) -> Diagonal:
+    """By default, a low rank is at most a quarter of the columns."""
+    if kind != "lowrank":
+        return COVARIANCES[kind]
+    return LowRank(rank or max(1, min(DEFAULT_RANK, d // 4)))
+
+
+def loadings_from(latent: Array, shifts: Array, weights: Array) -> Array:
+    """The M-step for loadings, from latent moments about means that move by `shifts`.
+
+    The factors' own mean and covariance are fitted too, and then folded into the loadings (Liu,
+    Rubin and Wu, 1998). A step is then one of the power method, and not the crawl of plain EM.
+    """
+    d, means = shifts.shape[1], latent / weights[:, None, None]
+    center = means[:, d, None]
+    roots = np.linalg.cholesky(means[:, d + 1 :] - center.mT * center)
+    return (means[:, :d] - shifts[..., None] * center) @ np.linalg.inv(roots).mT

@@ -4,7 +4,7 @@ import math
 import os
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import DensityMixin
@@ -13,36 +13,39 @@ from sklearn.utils.validation import check_is_fitted
 
 from distcluster.arrays import Array, Block
 from distcluster.base import parameters as rule
-from distcluster.base.choice import Choice
 from distcluster.base.em import History
 from distcluster.base.estimator import Estimator, Output, warn
 from distcluster.base.inputs import Prepared, require_enough
+from distcluster.base.preparation import Preparation
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
+from distcluster.kmeans.coreset import viewed
 from distcluster.kmeans.fitting import sample_for
 from distcluster.kmeans.seeding import random_rows
-from distcluster.mixture.choosing import by_bic
-from distcluster.mixture.covariances import COVARIANCES, Diagonal
-from distcluster.mixture.em import (
-    EM,
-    LEAST_WEIGHT,
-    Family,
-    free_parameters,
-    from_centers,
-    mixture,
-)
+from distcluster.mixture.choosing import OUTLIER_SHARE, by_bic, choice_of
+from distcluster.mixture.covariances import COVARIANCES, Diagonal, form_of
+from distcluster.mixture.em import EM, from_centers, model_bytes
+from distcluster.mixture.family import FLOOR, Family, free_parameters
+from distcluster.mixture.fitting import mixture
+from distcluster.mixture.given import checked_mixture, checked_spreads, checked_weights
 from distcluster.mixture.kernels.gaussians import Gaussians
 from distcluster.mixture.starts import starts_for
+from distcluster.mixture.streaming import carried_on
+from distcluster.mixture.views import bounding_box, plain_view, widest
+from distcluster.simd.frame import dense
 from distcluster.storage.rows import Rows
 
-OUTLIER_SHARE = 0.05  # Components with no more of the rows than this only hold outliers.
+MATRICES = "covariances_", "precisions_", "precisions_cholesky_"
+MOST_CANDIDATE_VALUES = 2**23  # "auto" leaves out a type with more, on any machine alike.
 
 
 class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     """A mixture of Gaussians, fitted by map-reduce EM.
 
     A fit takes one pass to check the rows, two or three to start and one for each iteration.
-    Nothing of size n × k is kept: each task holds a few copies of the covariances.
+    Nothing of size n × k is kept: each task holds a few copies of the covariances. With hundreds
+    of components, an iteration tries only a few of them for each row. Results for rows, such as
+    `score` and `predict_proba`, always use all.
 
     Parameters
     ----------
@@ -50,7 +53,14 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         "auto" takes the number with the least BIC on a sample.
     max_clusters : int, default=20
         The most that "auto" considers.
-    covariance_type : {"full", "tied", "diag", "spherical"}, default="full"
+    covariance_type : {"full", "tied", "diag", "spherical", "lowrank", "auto"}, default="full"
+        "lowrank" is a matrix of low rank plus a diagonal, for hundreds of columns and more.
+        "auto" takes the type with the least BIC on a sample.
+    rank : int, optional
+        For "lowrank". By default 16, or a quarter of the columns if that is less.
+    noise : bool, default=False
+        Add a uniform component over the rows' bounding box. Its rows get the label -1, and do not
+        pull on the others.
     tol : float, default=1e-3
         Stop when the mean log-likelihood changes by less than this.
     reg_covar : float or "auto", default="auto"
@@ -73,11 +83,21 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     Attributes
     ----------
     n_components_ : int
+    covariance_type_ : str
+    covariance_scores_ : dict or None
+        The least BIC of each type that "auto" tried.
     {selection}
     weights_, means_, covariances_, precisions_, precisions_cholesky_ : ndarray of float64
-        Shaped as in scikit-learn.
+        Shaped as in scikit-learn. For "lowrank" the last three are whole matrices, which are made
+        when they are asked for.
+    loadings_, uniquenesses_ : ndarray (k, d, rank) and (k, d)
+        Only for "lowrank", whose covariances are `loadings @ loadings.T + diag(uniquenesses)`.
+    noise_weight_ : float
+        What `weights_` leave of 1.
+    noise_box_ : ndarray (2, d) or None
+        The corners of the box. The noise has the same density outside it.
     history_, lower_bounds_ : list of float
-        The mean log-likelihood at each E-step.
+        The mean log-likelihood at each E-step, or with hundreds of components a lower bound.
     lower_bound_, n_iter_, n_passes_, converged_, seed_, notes_
 
     References
@@ -95,7 +115,10 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     _rules: ClassVar = {
         "n_components": rule.COUNT_OR_AUTO,
         "max_clusters": rule.integer(2),
-        "covariance_type": rule.one_of(*COVARIANCES),
+        "covariance_type": rule.one_of(*COVARIANCES, "auto"),
+        "rank": rule.NONE | rule.COUNT,
+        "noise": rule.BOOLEAN,
+        "missing": rule.one_of("error", "skip", "marginalize"),
         "tol": rule.NOT_NEGATIVE,
         "reg_covar": rule.NOT_NEGATIVE | rule.one_of("auto"),
         "max_iter": rule.integer(0),
@@ -109,6 +132,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     _saved_rows: ClassVar = ()
     means_: Array
     history_: list[Any]
+    _streaming = False
+    _weight: float | None = None
+    _floor: Array | None = None
 
     def __init__(
         self,
@@ -116,6 +142,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         *,
         max_clusters: int = 20,
         covariance_type: str = "full",
+        rank: int | None = None,
+        noise: bool = False,
         tol: float = 1e-3,
         reg_covar: float | str = "auto",
         max_iter: int = 100,
@@ -135,9 +163,51 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     ) -> None:
         self._keep_parameters(locals())
 
+    @classmethod
+    def from_parameters(
+        cls,
+        weights: Any,
+        means: Any,
+        covariances: Any,
+        *,
+        covariance_type: str | None = None,
+        loadings: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Make a fitted model from weights (k,), means (k, d) and covariances.
+
+        Those have one of scikit-learn's shapes, which shows their type unless k equals d. With
+        `loadings` (k, d, rank), they are the diagonals (k, d) to add to a low rank. Any `options`,
+        such as `missing`, are the estimator's own.
+        """
+        if fitted := [name for name in ("standardize", "pca", "noise") if options.get(name)]:
+            raise ValueError(f"{fitted[0]} is fitted to rows, so from_parameters cannot take it.")
+        kind, given = checked_mixture(weights, means, covariances, covariance_type, loadings)
+        rank = None if given.loadings is None else given.loadings.shape[2]
+        model = cls(len(given.means), covariance_type=kind, rank=rank, **options)
+        rule.check(model, cls._rules)
+        model._preparation, model.n_features_in_ = Preparation(), given.means.shape[1]
+        model.seed_, model.notes_ = rule.seed_from(model.random_state), []
+        model.selection_, model.covariance_scores_, model.n_passes_ = None, None, 0
+        model._keep(kind, given, [], True)
+        return model
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the mixture to `X`, which is anything that `distcluster.read` takes."""
         return self._fit(X, sample_weight)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take in one more batch, which is anything that `fit` takes.
+
+        The first is fitted as by `fit`, and settles all that is "auto", `standardize` and `pca`.
+        Later ones may be of any size, and each row counts alike. Parameters that were given count
+        as much as the first batch that follows them.
+        """
+        self._streaming = True
+        try:
+            return self._fit(X, sample_weight)
+        finally:
+            del self._streaming
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the likeliest component of each row."""
@@ -150,8 +220,19 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return self._apply(X, "labels")
 
     def predict_proba(self, X: Any) -> Any:
-        """Return the probability (n, k) that each row came from each component."""
+        """Return the probability (n, k) that each row came from each component.
+
+        With `noise`, one more column comes last.
+        """
         return self._apply(X, "probabilities")
+
+    def impute(self, X: Any) -> Any:
+        """Return the rows (n, d), with each missing value's mean given the rest of its row."""
+        check_is_fitted(self)
+        if self._preparation.components is not None:
+            raise ValueError("impute needs a model that was fitted without pca.")
+        filled = partial(_imputed, self._preparation, self._gaussians)
+        return self._apply(X, "imputed", Output(filled, (self.n_features_in_,), None, raw=True))
 
     def score_samples(self, X: Any) -> Any:
         """Return the log density at each row, in the input's own units."""
@@ -177,87 +258,127 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         if not rule.COUNT.accepts(n_samples):
             raise ValueError(f"n_samples must be {rule.COUNT.description}, not {n_samples!r}.")
         model, rng = self._gaussians, np.random.default_rng(rule.seed_from(self.random_state))
-        labels = np.repeat(np.arange(len(model.means)), rng.multinomial(n_samples, model.weights))
-        X = rng.standard_normal((n_samples, model.means.shape[1]))
-        for j, mean in enumerate(model.means):
-            covariance, rows = model.covariances[0 if model.tied else j], X[labels == j]
-            rows = (
-                rows @ np.linalg.cholesky(covariance).T
-                if model.matrices
-                else rows * covariance**0.5
-            )
-            X[labels == j] = mean + rows
-        return self._preparation.undone(X), labels
+        sizes = rng.multinomial(n_samples, np.r_[[model.noise] * bool(model.noise), self.weights_])
+        labels = np.repeat(np.arange(len(sizes)) - bool(model.noise), sizes)
+        return self._preparation.undone(model.draw(labels, rng)), labels
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in MATRICES or "loadings_" not in vars(self):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            whole = self.loadings_ @ self.loadings_.mT
+            np.einsum("kii->ki", whole)[:] += self.uniquenesses_
+            if name == "covariances_":
+                return whole
+            return _matrices(Gaussians(self.weights_, self.means_, whole))[MATRICES.index(name)]
 
     def _fit_rows(self, runtime: Runtime, dataset: Dataset, sample_weight: Any) -> dict[str, Rows]:
-        k = self._most(self.n_components, "n_components", dataset.n_samples)
-        d, kind = self.pca or dataset.rows.width, self.covariance_type
+        later, d = self._streaming and self._earlier, self.pca or dataset.rows.width
+        k = self.n_components_ if later else self._count(dataset.n_samples)
+        self._require_sense(d)
+        if self._earlier:
+            self._require_same_form()
         runtime.budget.require(
             self._model_bytes(k, d),
-            f"{k:,} {kind} covariances of {d:,} columns",
-            "Use covariance_type='diag', keep fewer columns with pca",
+            f"{k:,} {self.covariance_type} covariances of {d:,} columns",
+            "Use covariance_type='lowrank' or 'diag', keep fewer columns with pca",
         )
-        if self._earlier:
-            self._require_same_form(k)
         prepared = self._prepare(runtime, dataset, sample_weight)
-        volume = prepared.preparation.log_volume
-        k = self._most(self.n_components, "n_components", prepared.data.rows.shape[0])
-        require_enough(prepared.data.rows.shape[0], "the least for a covariance", 2)
-        ridge = None if self.reg_covar == "auto" else float(self.reg_covar)
-        family = Family.of(kind, prepared.seen, ridge)
-        if self._earlier:
+        data, volume = prepared.data, prepared.preparation.log_volume
+        if not later:
+            k = self._count(data.rows.shape[0])
+            require_enough(data.rows.shape[0], "the least for a covariance", 2)
+        family, weight = self._family(runtime, prepared), prepared.seen.columns.weight
+        if later:
+            past, before = family.member(self._gaussians), self._weight or weight
+            starts, weight = (
+                [carried_on(runtime, data, past, before, family, self.tol)],
+                weight + before,
+            )
+        elif self._earlier:
             previous = self.history_[-1] + volume if self.history_ else None
-            starts = [EM(self._gaussians, family, self.tol, previous)]
+            starts = [EM(family.member(self._gaussians), family, self.tol, previous)]
         else:
-            starts = [EM(x, family, self.tol) for x in self._starts(runtime, prepared, family, k)]
-        found = mixture(runtime, prepared.data, starts, self.max_iter)
+            family, models = self._chosen(runtime, prepared, family, k)
+            starts = [EM(x, family, self.tol) for x in models]
+        found = mixture(runtime, data, starts, self.max_iter)
 
-        model = Gaussians(found.weights, found.means, found.covariances)
-        factors = model.factors
-        precisions = factors @ factors.transpose(0, 2, 1) if model.matrices else factors**2
-        self.weights_ = model.weights
-        self.means_ = model.means - prepared.preparation.origin
-        self.n_components_ = len(model.means)
-        self.covariances_, self.precisions_, self.precisions_cholesky_ = map(
-            self._form.shown, (model.covariances, precisions, factors)
-        )
-        self.lower_bounds_ = [bound - volume for bound in found.history]
-        self.history_ = History(self.lower_bounds_)
-        self.lower_bound_ = self.history_[-1] if found.history else -math.inf
-        self.n_iter_, self.converged_ = len(found.history), found.converged
-        self.n_passes_ = runtime.passes[id(prepared.data.rows)]
+        history = [bound - volume for bound in found.history]
+        self._keep(family.kind, Gaussians(**found.model), history, found.converged)
+        self._weight, self._floor = float(weight), family.floor
+        self.n_passes_ = runtime.passes[id(data.rows)]
         if self.max_iter and not found.converged:
             message = f"EM did not converge in {self.max_iter} iterations. Raise max_iter or tol."
             warn(message, ConvergenceWarning)
-        if self.max_iter and self.reg_covar == "auto":
+        if self.max_iter and self.reg_covar == "auto" and not later:
             self._check_rank(prepared.seen.counted)
         return {}
 
-    def _predecessor(self) -> Estimator | None:
-        return self if self.warm_start and hasattr(self, "means_") else None
+    def _count(self, n: int) -> int:
+        return self._most(self.n_components, "n_components", n)
 
-    def _require_same_form(self, k: int) -> None:
+    def _keep(self, kind: str, model: Gaussians, history: list[float], converged: bool) -> None:
+        origin, self.covariance_type_ = self._preparation.origin, kind
+        self.weights_, self.noise_weight_ = model.weights * (1 - model.noise), model.noise
+        self.noise_box_ = None if model.box is None else model.box - origin
+        self.means_, self.n_components_ = model.means - origin, len(model.means)
+        for name in (*MATRICES, "loadings_", "uniquenesses_"):
+            vars(self).pop(name, None)
+        if model.loadings is None:
+            vars(self).update(zip(MATRICES, map(self._form.shown, _matrices(model)), strict=True))
+        else:
+            self.loadings_, self.uniquenesses_ = model.loadings, model.covariances
+        self.lower_bounds_, self.history_ = history, History(history)
+        self.lower_bound_ = history[-1] if history else -math.inf
+        self.n_iter_, self.converged_ = len(history), converged
+
+    def _predecessor(self) -> Estimator | None:
+        return self if (self.warm_start or self._streaming) and hasattr(self, "means_") else None
+
+    def _require_sense(self, d: int) -> None:
+        if self.missing == "marginalize" and self.pca:
+            raise ValueError(
+                "A row with holes has no principal components, so missing='marginalize' cannot go "
+                "with pca. Use covariance_type='lowrank' instead of pca."
+            )
+        if self.covariance_type in ("lowrank", "auto") and self.rank and self.rank > d:
+            raise ValueError(f"rank={self.rank} is more than the {d:,} columns.")
+        given = [
+            x for x in ("weights", "means", "precisions") if getattr(self, f"{x}_init") is not None
+        ]
+        if given and self.n_components == "auto":
+            raise ValueError("n_components='auto' finds its own start, so none can be given.")
+        if "precisions" in given and self.covariance_type in ("lowrank", "auto"):
+            raise ValueError(
+                f"covariance_type={self.covariance_type!r} takes no precisions_init. To start from "
+                "known parameters, use from_parameters with warm_start=True."
+            )
+
+    def _require_same_form(self) -> None:
         kept, (count, d) = self._preparation, self.means_.shape
         if (
-            self.covariances_.shape != self._shown_shape(count, d)
-            or (self.n_components != "auto" and k != count)
+            self.covariance_type not in ("auto", self.covariance_type_)
+            or (self._form.rank and self.rank not in (None, self._form.rank))
+            or self.n_components not in ("auto", count)
             or self.standardize != (kept.scale is not None)
             or self.pca != (None if kept.components is None else d)
         ):
             raise ValueError(
-                "warm_start needs the same n_components, covariance_type, standardize and pca."
+                f"{'partial_fit' if self._streaming else 'warm_start'} needs the same "
+                "n_components, covariance_type, rank, standardize and pca."
             )
 
     def _check_rank(self, n: int) -> None:
-        """Say if covariances rest on no more rows than columns, and so are singular."""
-        k, d = self.means_.shape
-        sizes = n * self.weights_
+        """Say if covariances rest on too few rows, and so are singular."""
+        (k, d), kind, sizes = self.means_.shape, self.covariance_type_, n * self.weights_
         if not (thin := (self._form.spare_rows(sizes, d) < 0.5) & (sizes > 0.5)).any():
             return
+        advice = "a lower rank" if self._form.rank else "covariance_type='lowrank' or 'diag'"
         message = (
-            f"{thin.sum()} of the {k} components have too few rows for a {self.covariance_type} "
-            f"covariance of {d:,} columns, so new rows will seem unlikely under them. Use "
-            "covariance_type='diag', keep fewer columns with pca, or ask for fewer components."
+            f"{thin.sum()} of the {k} components have too few rows for a {kind} covariance of "
+            f"{d:,} columns, so new rows will seem unlikely under them. Use {advice}, keep fewer "
+            "columns with pca, or ask for fewer components."
         )
         if self.weights_[thin].sum() > OUTLIER_SHARE:
             warn(message)
@@ -265,87 +386,136 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             self.notes_.append(message)
 
     def _model_bytes(self, k: int, d: int) -> int:
-        return 96 * self.n_init * (math.prod(self._form.shape(k, d)) + k * d)
+        kind = "diag" if self.covariance_type == "auto" else self.covariance_type
+        family = Family(kind, np.empty(d), rank=self.rank, holes=self.missing == "marginalize")
+        return int(self.n_init) * model_bytes(family, k)
+
+    def _family(self, runtime: Runtime, prepared: Prepared) -> Family:
+        ridge = None if self.reg_covar == "auto" else float(self.reg_covar)
+        family = Family.of(self.covariance_type, prepared.seen, ridge)
+        family, box = replace(family, rank=self.rank, holes=prepared.holes), None
+        if self._earlier:
+            family = replace(family, kind=self.covariance_type_, rank=self._form.rank or None)
+        if later := self._streaming and self._earlier:  # One batch may say little of the scales.
+            usual = FLOOR * self._gaussians.variances.mean(axis=0)
+            floor = self._floor if self._floor is not None else np.minimum(family.floor, usual)
+            family, box = replace(family, floor=floor), self._gaussians.box
+        if not self.noise:
+            return family
+        own = bounding_box(runtime, prepared.data, prepared.seen, family.floor)
+        return replace(family, box=widest(box, own) if later and box is not None else own)
+
+    def _chosen(
+        self, runtime: Runtime, prepared: Prepared, family: Family, k: int
+    ) -> tuple[Family, list[Gaussians]]:
+        """Settle all that is "auto", and find the starts."""
+        self._keep_choice(None)
+        self.covariance_scores_ = None
+        families, counts = [family], range(1 if self.n_components == "auto" else k, k + 1)
+        if family.kind == "auto":
+            families = [replace(family, kind=kind) for kind in COVARIANCES]
+            families = [
+                x for x in families if x.kind == "diag" or x.values(k) <= MOST_CANDIDATE_VALUES
+            ]
+        elif self.n_components != "auto":
+            return family, self._starts(runtime, prepared, family, k)
+        found = by_bic(runtime, prepared.data, prepared.seen, families, counts, self.seed_)
+        best = int((least := found.scores.min(axis=1)).argmin())
+        if family.kind == "auto":
+            scored = zip(families, least.tolist(), strict=True)
+            self.covariance_scores_ = {x.kind: bic for x, bic in scored if bic < math.inf}
+        if self.n_components != "auto":
+            return families[best], self._starts(runtime, prepared, families[best], k)
+        self._keep_choice(choice_of(found.scores[best]))
+        return families[best], [Gaussians(**found.model)]
 
     def _starts(
         self, runtime: Runtime, prepared: Prepared, family: Family, k: int
     ) -> list[Gaussians]:
         data, seen = prepared.data, prepared.seen
-        self._keep_choice(None)
-        if self.n_components == "auto":
-            if any(
-                x is not None for x in (self.weights_init, self.means_init, self.precisions_init)
-            ):
-                raise ValueError("n_components='auto' finds its own start, so none can be given.")
-            chosen = by_bic(runtime, data, seen, family, k, self.seed_)
-            self._keep_choice(Choice(**chosen.choice))
-            return [Gaussians(**chosen.model)]
-        given = self._given(data.rows.width, family)
-        if len(given) == 3:
-            return [Gaussians(**given)]
+        if len(given := self._given(data.rows.width, family)) == 3:
+            return [family.member(Gaussians(**given))]
         if "means" in given:
             starts = from_centers(runtime, data, family, seen, [given["means"]])
         elif self.init_params in ("kmeans", "k-means++"):
-            starts = starts_for(runtime, data, seen, family, k, self.n_init, self.seed_)
+            starts = starts_for(runtime, prepared, family, k, self.n_init, self.seed_)
         else:
-            sample = sample_for(runtime, data, seen.columns.weight, k, self.seed_)
+            whole = viewed(data, plain_view(family, seen))
+            sample = sample_for(runtime, whole, seen.columns.weight, k, self.seed_)
             centers = [
                 random_rows(runtime, sample, k, [self.seed_, 6, i]) for i in range(self.n_init)
             ]
             starts = from_centers(runtime, data, family, seen, centers)
         return [replace(start, **given) for start in starts]
 
-    def _given(self, d: int, family: Family) -> dict[str, Array]:
+    def _given(self, d: int, family: Family) -> dict[str, Any]:
         k, given = self.n_components, {}
         if self.weights_init is not None:
-            weights = rule.finite_array("weights_init", self.weights_init, (k,))
-            if weights.min() < 0 or abs(weights.sum() - 1) > 1e-6:
-                raise ValueError("weights_init must not be negative, and must sum to 1.")
-            given["weights"] = np.maximum(weights, LEAST_WEIGHT)
+            given["weights"] = checked_weights("weights_init", self.weights_init, k)
         if self.means_init is not None:
             given["means"] = (
                 rule.finite_array("means_init", self.means_init, (k, d)) + self._preparation.origin
             )
         if self.precisions_init is not None:
-            precisions = self._form.taken(
-                rule.finite_array("precisions_init", self.precisions_init, self._shown_shape(k, d)),
-                d,
-            )
-            matrices = precisions.ndim == 3
-            if (np.linalg.eigvalsh(precisions) if matrices else precisions).min() <= 0:
-                raise ValueError("precisions_init must be positive definite.")
+            precisions = checked_spreads("precisions_init", self.precisions_init, family.kind, k, d)
             given["covariances"] = family.nearest(
-                np.linalg.inv(precisions) if matrices else 1 / precisions
+                np.linalg.inv(precisions) if precisions.ndim == 3 else 1 / precisions
             )
         return given
 
     @property
     def _form(self) -> Diagonal:
-        return COVARIANCES[self.covariance_type]
-
-    def _shown_shape(self, k: int, d: int) -> tuple[int, ...]:
-        return self._form.shown(np.broadcast_to(0, self._form.shape(k, d))).shape
+        rank = self.loadings_.shape[2] if hasattr(self, "loadings_") else None
+        return form_of(self.covariance_type_, rank, self.means_.shape[1])
 
     @property
     def _gaussians(self) -> Gaussians:
-        covariances = self._form.taken(self.covariances_, self.means_.shape[1])
-        return Gaussians(self.weights_, self.means_ + self._preparation.origin, covariances)
+        origin, loadings = self._preparation.origin, getattr(self, "loadings_", None)
+        spreads = self.covariances_ if loadings is None else self.uniquenesses_
+        return Gaussians(
+            self.weights_ / self.weights_.sum() if self.noise_weight_ else self.weights_,
+            self.means_ + origin,
+            self._form.taken(spreads, self.means_.shape[1]),
+            loadings,
+            self.noise_weight_,
+            None if self.noise_box_ is None else self.noise_box_ + origin,
+        )
 
     def _n_parameters(self) -> int:
-        return free_parameters(self.covariance_type, *self.means_.shape)
+        k, d = self.means_.shape
+        return free_parameters(self._form, k, d, bool(self.noise_weight_))
+
+    def _state(self) -> dict[str, Any]:
+        return {**super()._state(), "weight": self._weight, "floor": self._floor}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        self._weight, self._floor = state.get("weight"), state.get("floor")
+        # The first stored models have none of these.
+        plain = {"covariance_scores_": None, "noise_weight_": 0.0, "noise_box_": None}
+        self.__dict__ = {**plain, "covariance_type_": self.covariance_type, **vars(self)}
 
     def _outputs(self) -> dict[str, Output]:
         model = self._gaussians
+        columns = len(model.means) + bool(model.noise)
         return {
-            "labels": Output(partial(likeliest, model), dtype=np.int32),
+            "labels": Output(model.likeliest, dtype=np.int32),
             "probability": Output(partial(model.posterior, partial(np.max, axis=1))),
-            "probabilities": Output(partial(model.posterior, np.asarray), (len(model.means),)),
+            "probabilities": Output(partial(model.posterior, np.asarray), (columns,)),
             "log_density": Output(partial(_log_density, model, self._preparation.log_volume)),
         }
 
 
-def likeliest(model: Gaussians, block: Block) -> Array:
-    return model.posterior(lambda shares: shares.argmax(axis=1), block)
+def _matrices(model: Gaussians) -> tuple[Array, Array, Array]:
+    factors = model.factors
+    return model.covariances, factors @ factors.mT if model.matrices else factors**2, factors
+
+
+def _imputed(preparation: Preparation, model: Gaussians, block: Block) -> Array:
+    X = dense(block)
+    return np.where(np.isfinite(X), X, preparation.undone(model.filled(preparation(X)))).astype(
+        X.dtype
+    )
 
 
 def _log_density(model: Gaussians, log_volume: float, block: Block) -> Array:

@@ -14,7 +14,9 @@ from distcluster.kmeans.coreset import coreset, search_work
 from distcluster.kmeans.fitting import kmeans, sample_size, seeds
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.lloyd import Lloyd
-from distcluster.mixture.em import EM, Family, from_centers, mixture
+from distcluster.mixture.em import EM, from_centers
+from distcluster.mixture.family import Family
+from distcluster.mixture.fitting import mixture
 from distcluster.spectral.embedder import Embedded
 from distcluster.storage.stage import Stage
 
@@ -62,7 +64,7 @@ def assign(
         family = Family.of("full", seen, ridge + 1e-6 * seen.columns.variance.mean())
         (start,) = from_centers(runtime, weighted, family, seen, [found.centers])
         fitted = mixture(runtime, weighted, [EM(start, family, 1e-3)], MAX_ITER)
-        return Assignment({x: getattr(fitted, x) for x in ("weights", "means", "covariances")})
+        return Assignment(fitted.model)
 
     def build(_: Stage) -> Assignment:
         return runtime.loop("clusters", solve, search_work(given.rows, k))

@@ -15,7 +15,6 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.kmeans.estimator import nearest_label, warn_if_fewer
 from distcluster.kmeans.kernels.centers import Centers
-from distcluster.mixture.estimator import likeliest
 from distcluster.mixture.kernels.gaussians import Gaussians
 from distcluster.spectral.assignment import assign
 from distcluster.spectral.base import RULES, Spectral
@@ -207,7 +206,7 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
     @property
     def _label_function(self) -> Any:
         if "covariances" in self._labeller:
-            return partial(likeliest, Gaussians(**self._labeller))
+            return Gaussians(**self._labeller).likeliest
         return partial(nearest_label, Centers(self._labeller["centers"]))
 
     def _outputs(self) -> dict[str, Output]:

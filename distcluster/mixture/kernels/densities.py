@@ -11,7 +11,7 @@ import numpy as np
 from distcluster import simd
 from distcluster.arrays import Array
 from distcluster.simd.frame import padded
-from distcluster.simd.jit import inlined
+from distcluster.simd.jit import compiled, inlined
 
 BATCH = 80  # Rows summed in the working precision before the sum moves to float64.
 OUTPUTS = 4  # Sums that a loop keeps in registers.
@@ -46,7 +46,7 @@ def four_products(panel: Array, count: int, quads: Array, quad: int) -> tuple[An
     return y0, y1, y2, y3
 
 
-@inlined
+@compiled
 def standardize(X: Array, origin: Array, scales: Array, rows: Array) -> None:
     """Write `(X - origin) * scales`, taken in float64, into plain `rows`."""
     d = X.shape[1]
@@ -67,21 +67,25 @@ def unpack(panel: Array, rows: Array, first: int) -> None:
 
 
 @inlined
-def softmax(squares: Array, offsets: Array, largest: float, peaks: Array, sums: Array) -> None:
+def softmax(
+    squares: Array, offsets: Array, noise: Array, largest: float, peaks: Array, sums: Array
+) -> None:
     """Turn `squares` into responsibilities, where log p(x, c) is `offsets[c] - squares / 2`.
 
     A row's log density is `peaks + log(sums)`. Squares that overflowed count as `largest`.
+    `noise`, unless it is empty, is each row's log p(x, c) for one more component.
     """
     k, lanes = len(offsets), simd.BYTES // squares.itemsize
     half, limit = simd.full_like(squares, -0.5), simd.full_like(squares, largest)
     for p in range(len(squares)):
-        base, peak = p * squares.shape[1] * lanes, simd.full_like(squares, -np.inf)
+        base = p * squares.shape[1] * lanes
+        peak = other = simd.load(noise, p * lanes) if len(noise) else simd.full_like(noise, -np.inf)
         for c in range(k):
             square = simd.minimum(simd.load(squares, base + c * lanes), limit)
             joint = simd.fma(square, half, simd.broadcast(offsets, c))
             simd.store(squares, base + c * lanes, joint)
             peak = simd.maximum(peak, joint)
-        total = simd.full_like(squares, 0.0)
+        total = simd.exp(other - peak)
         for c in range(k):
             share = simd.exp(simd.load(squares, base + c * lanes) - peak)
             simd.store(squares, base + c * lanes, share)
@@ -94,22 +98,29 @@ def softmax(squares: Array, offsets: Array, largest: float, peaks: Array, sums: 
 
 
 @inlined
+def add_four_products(left: Array, i: int, rows: Array, at: int, count: int, sums: Array) -> None:
+    """Add to `sums` a part of `leftᵀ rows`: four of its rows from `i`, and a vector from `at`."""
+    width, stride = rows.shape[1], left.shape[1]
+    s0 = s1 = s2 = s3 = simd.full_like(rows, 0.0)
+    for m in range(count):
+        part, first = simd.load(rows, m * width + at), m * stride + i
+        s0 = simd.fma(simd.broadcast(left, first), part, s0)
+        s1 = simd.fma(simd.broadcast(left, first + 1), part, s1)
+        s2 = simd.fma(simd.broadcast(left, first + 2), part, s2)
+        s3 = simd.fma(simd.broadcast(left, first + 3), part, s3)
+    simd.accumulate(sums, i * width + at, s0)
+    simd.accumulate(sums, (i + 1) * width + at, s1)
+    simd.accumulate(sums, (i + 2) * width + at, s2)
+    simd.accumulate(sums, (i + 3) * width + at, s3)
+
+
+@inlined
 def add_outer_products(rows: Array, count: int, d: int, second: Array) -> None:
     """Add `count` plain rows' products to the upper triangle of `second` (D, D), and a bit more."""
-    width, lanes = rows.shape[1], simd.BYTES // rows.itemsize
-    for at in range(0, width, lanes):
+    lanes = simd.BYTES // rows.itemsize
+    for at in range(0, rows.shape[1], lanes):
         for i in range(0, min(d, at + lanes), OUTPUTS):
-            s0 = s1 = s2 = s3 = simd.full_like(rows, 0.0)
-            for m in range(0, count * width, width):
-                part = simd.load(rows, m + at)
-                s0 = simd.fma(simd.broadcast(rows, m + i), part, s0)
-                s1 = simd.fma(simd.broadcast(rows, m + i + 1), part, s1)
-                s2 = simd.fma(simd.broadcast(rows, m + i + 2), part, s2)
-                s3 = simd.fma(simd.broadcast(rows, m + i + 3), part, s3)
-            simd.accumulate(second, i * width + at, s0)
-            simd.accumulate(second, (i + 1) * width + at, s1)
-            simd.accumulate(second, (i + 2) * width + at, s2)
-            simd.accumulate(second, (i + 3) * width + at, s3)
+            add_four_products(rows, i, rows, at, count, second)
 
 
 def mirrored(upper: Array, d: int) -> Array:

@@ -62,20 +62,27 @@ def squares(form: Form, room: Room, tile: Tile, count: int) -> None:
 
 
 @inlined
-def add_moments(form: Form, room: Room, tile: Tile, count: int, negligible: Array) -> None:
+def choose_panels(room: Room, tile: Tile, count: int, c: int, negligible: Array) -> int:
     """A component skips each panel in which all its responsibilities are `negligible` (k,)."""
+    panels, lanes = tile.panels, simd.BYTES // tile.panels.itemsize
+    total, floor, found = simd.full_like(panels, 0.0), simd.broadcast(negligible, c), 0
+    for p in range(count):
+        share = simd.load(tile.shares[p], c * lanes)
+        if simd.at_most(floor, share):
+            share = share * simd.load(tile.weights, p * lanes)
+            simd.store(room.amounts, found * lanes, share)
+            room.chosen[found] = p * panels.shape[1] * lanes
+            total, found = total + share, found + 1
+    room.totals[c] += simd.total(total)
+    return found
+
+
+@inlined
+def add_moments(form: Form, room: Room, tile: Tile, count: int, negligible: Array) -> None:
     panels, means, amounts = tile.panels, form.means, room.amounts
     (k, d), lanes = means.shape, simd.BYTES // panels.itemsize
     for c in range(k):
-        total, floor, found = simd.full_like(panels, 0.0), simd.broadcast(negligible, c), 0
-        for p in range(count):
-            share = simd.load(tile.shares[p], c * lanes)
-            if simd.at_most(floor, share):
-                share = share * simd.load(tile.weights, p * lanes)
-                simd.store(amounts, found * lanes, share)
-                room.chosen[found] = p * panels.shape[1] * lanes
-                total, found = total + share, found + 1
-        room.totals[c] += simd.total(total)
+        found = choose_panels(room, tile, count, c, negligible)
         for j in range(0, d if found else 0, 2):
             other = min(j + 1, d - 1)
             mean, next_mean = simd.broadcast(means, c * d + j), simd.broadcast(means, c * d + other)

@@ -21,6 +21,14 @@ from distcluster.simd.jit import inlined
 PANELS_PER_FETCH = 4  # Of a factor, from a slower cache.
 
 
+class Holes(NamedTuple):
+    """The missing values of a tile's rows. All are empty where there can be none."""
+
+    starts: Array  # (t + 1,) where each row's begin
+    columns: Array
+    moves: Array  # (·, k) how far each lies beyond its conditional mean
+
+
 class Room(NamedTuple):
     totals: Array  # (k,)
     first: Array  # (k, D)
@@ -28,6 +36,7 @@ class Room(NamedTuple):
     chosen: Array  # A batch of one component's rows,
     roots: Array  # the roots of their weighted responsibilities,
     gaps: Array  # and (·, D) their gaps from its mean times those. The E-step keeps a panel here.
+    holes: Holes
 
 
 class Form(NamedTuple):
@@ -44,7 +53,8 @@ class Form(NamedTuple):
         k *= summing
         sums = np.zeros(k), aligned((k, width), np.float64), aligned((k, width, width), np.float64)
         batch = np.empty(most, np.int64), np.empty(most, dtype), aligned((most, width), dtype, None)
-        return Room(*sums, *batch)
+        none = np.empty(0, np.int64)
+        return Room(*sums, *batch, Holes(none, none, np.empty((0, 0), dtype)))
 
     def moments(self, room: Room) -> tuple[Array, Array, Array]:
         d = self.factors.shape[2]
@@ -72,7 +82,7 @@ def squares(form: Form, room: Room, tile: Tile, count: int) -> None:
 @inlined
 def add_moments(form: Form, room: Room, tile: Tile, count: int, negligible: Array) -> None:
     """A component skips each row whose responsibility is `negligible` (k,)."""
-    totals, first, second, chosen, roots, gaps = room
+    totals, first, second, chosen, roots, gaps, holes = room
     rows, shares, (k, width) = tile.rows, tile.shares, form.means.shape
     lanes = simd.BYTES // rows.itemsize
     for c in range(k):
@@ -96,6 +106,11 @@ def add_moments(form: Form, room: Room, tile: Tile, count: int, negligible: Arra
                     sums = simd.fma(gap, root, sums)
                     simd.store(gaps, m * width + at, gap)
                 simd.accumulate(first, c * width + at, sums)
+            for m in range(found if len(holes.starts) else 0):
+                for at in range(holes.starts[chosen[m]], holes.starts[chosen[m] + 1]):
+                    move = roots[m] * holes.moves[at, c]
+                    gaps[m, holes.columns[at]] -= move
+                    first[c, holes.columns[at]] -= roots[m] * move
             add_outer_products(gaps, found, form.factors.shape[2], second[c])
             found = 0
         totals[c] += total

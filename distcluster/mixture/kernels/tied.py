@@ -77,11 +77,15 @@ def add_moments(form: Form, room: Room, tile: Tile, count: int, negligible: Arra
     (k, d), (products, batch, panel) = form.means.shape, room
     lanes, zero, filled = simd.BYTES // panel.itemsize, simd.full_like(panel, 0.0), 0
     for p in range(count):
-        roots = simd.sqrt(simd.load(tile.weights, p * lanes))
+        owned = simd.full_like(panel, 1e-30)  # What any noise leaves of each row.
+        for c in range(k):
+            owned = owned + simd.load(tile.shares[p], c * lanes)
+        roots = simd.sqrt(simd.load(tile.weights, p * lanes) * owned)
+        scale = roots / owned
         for c in range(k):
             share = simd.load(tile.shares[p], c * lanes)
             share = simd.where_at_most(share, simd.broadcast(negligible, c), zero, share)
-            simd.store(panel, c * lanes, share * roots)
+            simd.store(panel, c * lanes, share * scale)
         j = 0
         for quad in range(len(form.mean_quads)):
             for expected in four_products(panel, k, form.mean_quads, quad):
