@@ -14,7 +14,7 @@ from benchmarks.cases.fits import populations
 from benchmarks.cases.mixture import em
 from benchmarks.contenders import SKLEARN, estimator, ours, shown, slow
 from benchmarks.generated import Points
-from benchmarks.generators import Blobs
+from benchmarks.generators import Blobs, Populations
 from benchmarks.inputs import Embeddings, Public
 
 MISSING_SHARE, PATTERNS, BATCHES = 0.3, 100, 40
@@ -58,7 +58,9 @@ def imputation_error(problem: Problem, filled: np.ndarray) -> float:
 
 
 def cluttered(problem: Problem) -> Problem:
-    X, count = problem.X, len(problem.X) // 4
+    """Overlapping clusters would hide what the clutter costs, so they are moved apart first."""
+    means = np.stack([problem.X[problem.y == c].mean(axis=0) for c in range(problem.k)])
+    X, count = problem.X + 2 * means[problem.y], len(problem.X) // 4
     clutter = np.random.default_rng(0).uniform(X.min(0), X.max(0), (count, X.shape[1]))
     y = np.r_[problem.y, np.full(count, -1)]
     return replace(problem, X=np.vstack([X, clutter], dtype=X.dtype), y=y)
@@ -126,10 +128,13 @@ CASES = [
         Case(
             f"impute/{n}x{d}",
             populations(n, d, 8, alter=missing_at_random),
-            [imputer("distcluster"), imputer("IterativeImputer"), slow(imputer("KNNImputer"))],
+            [imputer("distcluster"), *map(imputer, peers)],
             [RMSE],
         )
-        for n, d in ((20_000, 16), (50_000, 32))
+        for n, d, peers in (
+            (20_000, 16, ["IterativeImputer", "KNNImputer"]),
+            (1_000_000, 16, ["IterativeImputer"]),
+        )
     ),
     *(
         Case(
@@ -161,14 +166,14 @@ CASES = [
             [Metric("held-out log-likelihood/row", held_out)],
         )
         for name, data in (
-            ("mnist", Public("real/mnist.npz")),
+            ("mnist", Public("real/mnist")),
             ("sentences", Embeddings(SENTENCES, 10)),
         )
         for rows in (5000, 60_000)
     ),
     Case(
         "lowrank/iteration",
-        Public("real/mnist.npz"),
+        Public("real/mnist"),
         [
             replace(x, per=ITERATIONS)
             for x in (
@@ -194,14 +199,14 @@ CASES = [
     ),
     *(
         Case(
-            f"batches/{n}x{d},k={k}",
-            populations(n, d, k),
+            f"batches/{type(recipe).__name__.lower()},{recipe.d},k={recipe.k}",
+            Points(recipe, 400_000),
             [
                 Contender("distcluster", streamed, "ours"),
                 shown(replace(ours("GaussianMixture"), name="fit")),
             ],
             [replace(SCORE, versus="fit", at_least=-0.02)],
         )
-        for n, d, k in ((400_000, 8, 8), (400_000, 32, 16))
+        for recipe in (Blobs(d=32, k=16), Populations(8, 8), Populations(32, 16))
     ),
 ]

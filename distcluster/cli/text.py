@@ -42,7 +42,8 @@ def _outcome(summary: Summary) -> Items:
     yield "Method", f"{phrases.method(summary)}; seed {summary['seed']}"
     yield "Choice", phrases.choice(summary)
     sizes = summary["sizes"]
-    skipped = f"; {phrases.count(summary['skipped'], 'row')} skipped" * bool(summary["skipped"])
+    skipped = f"; {phrases.count(summary['skipped'], 'row')} {phrases.unlabelled(summary)}"
+    skipped *= bool(summary["skipped"])
     if len(sizes) <= SIZES_LISTED:
         listed = ", ".join(f"{size:,}" for size in sizes)
     else:

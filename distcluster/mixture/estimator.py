@@ -438,7 +438,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         if "means" in given:
             starts = from_centers(runtime, data, family, seen, [given["means"]])
         elif self.init_params in ("kmeans", "k-means++"):
-            starts = starts_for(runtime, prepared, family, k, self.n_init, self.seed_)
+            starts = starts_for(
+                runtime, prepared, family, k, self.n_init, self.seed_, self._streaming
+            )
         else:
             whole = viewed(data, plain_view(family, seen))
             sample = sample_for(runtime, whole, seen.columns.weight, k, self.seed_)

@@ -22,7 +22,6 @@ from distcluster.simd.frame import dense, squared_distances
 WORST_ROWS = 256  # More than a sample has of a rare population, and few enough to compare in pairs.
 TRIALS = 16  # Groups that are tried, mostly around the very worst rows.
 GROUP_ROWS = 6  # The fewest that count as a population, and not as outliers.
-WITNESS_ROWS = 8  # With fewer of a component's rows, the cost of merging it is not known.
 
 
 class Worst(NamedTuple):
@@ -51,10 +50,12 @@ def with_rare(
     family: Family,
     model: Gaussians,
     witness: Callable[[], Data],
+    least: float = 0.0,
 ) -> tuple[Gaussians, Array]:
     """The mixture, for rows of this `total` weight, and which of its components are new.
 
     Merges are judged on the rows of the `witness`, which the mixture has not been fitted to.
+    It must show the `least` weight of each of the two.
     """
     k, witness = len(model.means), cache(witness)
     new = np.zeros(k, bool)
@@ -63,9 +64,9 @@ def with_rare(
         worst = runtime.run("rare rows", kernel, *sample.inputs, merge=Worst.merge).merge()
         if not (found := _population(worst, model, total, sample.rows.shape[0])):
             break
-        (born, gain), judged = found, witness()
-        partners, joined, costs, sizes = merges(runtime, judged, model, family)
-        known = ~new & (sizes * judged.rows.shape[0] >= WITNESS_ROWS * total)
+        born, gain = found
+        partners, joined, costs, sizes = merges(runtime, witness(), model, family)
+        known = ~new & (sizes >= least)
         costs = np.where(known & known[partners], costs, np.inf)
         if costs[cheapest := costs.argmin()] >= gain:
             break

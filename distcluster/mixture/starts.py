@@ -14,7 +14,7 @@ from distcluster.base.inputs import Prepared
 from distcluster.base.survey import Survey
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.coreset import affordable, coreset, for_many_passes, sample, viewed
-from distcluster.kmeans.fitting import many_kmeans, sample_size, seeds
+from distcluster.kmeans.fitting import ROWS_PER_CENTER, many_kmeans, sample_size, seeds
 from distcluster.kmeans.many import Rules, is_many
 from distcluster.kmeans.search import search
 from distcluster.mixture.em import EM, from_centers
@@ -35,6 +35,7 @@ AT_ONCE = 4  # If EM settles within so many iterations, the clusters are as k-me
 TOL = 2e-3  # Twice the default, since all rows have the last word.
 LEAST_ROUND_GAIN = 5e-3  # In nats a row. Less is within the tolerance of the two runs.
 WITNESS_ROWS = 4096  # They know a merge's cost to about 0.001 nats, if it is that small.
+LEAST_WITNESSED = 8  # With fewer of a component's rows among them, they do not know it at all.
 MANY_CENTERS_RULES = Rules(False, 1e-3, 20)  # EM carries on where k-means leaves off.
 
 
@@ -45,18 +46,29 @@ class Starts:
 
 
 def starts_for(
-    runtime: Runtime, prepared: Prepared, family: Family, k: int, restarts: int, seed: int
+    runtime: Runtime,
+    prepared: Prepared,
+    family: Family,
+    k: int,
+    restarts: int,
+    seed: int,
+    streaming: bool = False,
 ) -> list[Gaussians]:
-    """A mixture for each restart and, if the columns may be in different units, for each view."""
+    """A mixture for each restart and, if the columns may be in different units, for each view.
+
+    A fit that is `streaming` has more rows to come, and no later chance to mend its start.
+    """
     data, seen, (n, d) = prepared.data, prepared.seen, prepared.data.rows.shape
     total, unclean = seen.columns.weight, family.holes or family.box is not None
-    size = max(sample_size(data.rows, k), ROWS_PER_COLUMN * family.form.matrices(k) * d)
-    rounds = min(ROUNDS, n // (SAMPLES_PER_ROUND * size))
+    least = ROWS_PER_COLUMN * family.form.matrices(k) * d
+    size = max(sample_size(data.rows, k), least)
+    rounds = ROUNDS if streaming else min(ROUNDS, n // (SAMPLES_PER_ROUND * size))
     large = max(size, min(n // ROWS_PER_SAMPLED, LARGE_VALUES // d))
 
     def mended(drawn: Data, models: list[Gaussians]) -> list[Gaussians]:
         witness = partial(sample, runtime, data, total, WITNESS_ROWS, seed + 2)
-        return [with_rare(runtime, drawn, total, family, model, witness)[0] for model in models]
+        shown = total * LEAST_WITNESSED / min(n, WITNESS_ROWS)
+        return [with_rare(runtime, drawn, total, family, x, witness, shown)[0] for x in models]
 
     def on_samples(units: Array | None, size: int, _: Stage) -> Starts:
         view = plain_view(family, seen, units)
@@ -68,7 +80,13 @@ def starts_for(
         def improved(runtime: Runtime, number: int) -> EM:
             rows = for_many_passes(runtime, few, 4 * k)
             if unclean:
-                start = _despite_faults(runtime, rows, family, seen, units, k, (seed, number))
+                small = sample(
+                    runtime, rows, total, max(size // 4, least, ROWS_PER_CENTER * k), seed + 3
+                )
+                small = for_many_passes(runtime, small, 32 * k)
+                start = _despite_faults(runtime, small, family, seen, units, k, (seed, number))
+                if not rounds:
+                    return EM(start, family, TOL)
             else:
                 (start,) = from_centers(runtime, rows, family, seen, [centers[number]], units)
             return EM(_improved(runtime, rows, family, start, rounds), family, TOL)
@@ -130,7 +148,8 @@ def _despite_faults(
         trial = _settled(runtime, sample, family, start)
         if best and trial.history[-1] < best.history[-1] + LEAST_ROUND_GAIN:
             break
-        best = trial
+        if len((best := trial).history) <= AT_ONCE:
+            break
     assert best
     return best.model.gaussians
 

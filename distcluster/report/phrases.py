@@ -69,7 +69,9 @@ def method(summary: Values) -> str:
     elif summary["affinity"]:
         name = "spectral clustering on the given graph or affinity"
     elif "covariance_type" in given:
-        name = f"a Gaussian mixture with {given['covariance_type']} covariances"
+        chosen = summary.get("covariance_type", given["covariance_type"])
+        name = f"a Gaussian mixture with {chosen} covariances"
+        name += " and noise" * given.get("noise", False)
     else:
         name = "k-means"
     steps = [
@@ -88,6 +90,11 @@ def choice(summary: Values) -> str | None:
     others = ", ".join(map(str, found.get("levels", ())))
     others = f"; other good levels: {others}" if others and found["clear"] else ""
     return f"among {tried}, by {found['criterion']}, k = {found['chosen']} {verdict}{others}"
+
+
+def unlabelled(summary: Values) -> str:
+    """What the rows with the label -1 are."""
+    return "noise or skipped" if summary["parameters"].get("noise") else "skipped"
 
 
 def spread(sizes: Sequence[int]) -> str:

@@ -26,7 +26,11 @@ def described(model: Estimator, affinity: str | None) -> dict[str, Any]:
         for name, value in model.get_params().items()
         if name not in OF_THE_RUN
     }
-    return {"estimator": type(model).__name__, "affinity": affinity, "parameters": parameters}
+    chosen = (
+        {"covariance_type": model.covariance_type_} if hasattr(model, "covariance_type_") else {}
+    )
+    name = type(model).__name__
+    return {"estimator": name, "affinity": affinity, "parameters": parameters, **chosen}
 
 
 def timings(runtime: Runtime) -> dict[str, float]:
