@@ -214,7 +214,7 @@ def test_clutter_is_labelled_as_noise_and_moves_no_component(d, k, wild):
     model = GaussianMixture(k, noise=True, random_state=0)
     labels = model.fit_predict(X)
     assert ari(truth, labels[:8000]) > 0.98
-    assert np.mean(labels[8000:] == -1) > (0.93 if wild else 0.95)
+    assert np.mean(labels[8000:] == -1) > 0.95
     assert model.noise_weight_ == pytest.approx(0.2, abs=0.01)
     assert np.mean(model.sample(5000)[1] == -1) == pytest.approx(0.2, abs=0.03)
 

@@ -324,9 +324,11 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         self.noise_box_ = None if model.box is None else model.box - origin
         self.means_, self.n_components_ = model.means - origin, len(model.means)
         for name in (*MATRICES, "loadings_", "uniquenesses_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if model.loadings is None:
-            vars(self).update(zip(MATRICES, map(self._form.shown, _matrices(model)), strict=True))
+            self.__dict__.update(
+                zip(MATRICES, map(self._form.shown, _matrices(model)), strict=True)
+            )
         else:
             self.loadings_, self.uniquenesses_ = model.loadings, model.covariances
         self.lower_bounds_, self.history_ = history, History(history)

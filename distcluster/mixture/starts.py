@@ -119,7 +119,11 @@ def starts_for(
             centers = [fit(seed + i).centers for i in range(restarts)]
         else:
             centers = list(seeds(runtime, view, total, k, restarts, False, seed))
-        starts += mended(data, from_centers(runtime, data, family, seen, centers, units))
+        models = from_centers(runtime, data, family, seen, centers, units)
+        if k > 1 and not family.truncates(k):
+            drawing = total, sample_size(view.rows, k), k, seed, plain_view(family, seen, units)
+            models = mended(coreset(runtime, data, *drawing), models)
+        starts += models
     return starts
 
 
@@ -139,9 +143,9 @@ def _despite_faults(
     stream: tuple[int, int],
 ) -> Gaussians:
     """Start from k-means on a cleaned sample, and again while the mixture cleans it better."""
-    best = None
+    best: Restart[EM] | None = None
     for _ in range(ROUNDS):
-        view = cleaned(runtime, sample, family, seen, units, best and best.model.gaussians)
+        view = cleaned(runtime, sample, family, seen, units, best.model.gaussians if best else None)
         points = search(runtime, view, k, False, *stream).points
         rows = Data(sample.rows, view.weights)
         (start,) = from_centers(runtime, rows, family, seen, [points], units)

@@ -106,20 +106,21 @@ def _within(reference: Centers, count: int, reach: float, block: Block) -> Array
 
 def bounding_box(runtime: Runtime, data: Data, seen: Survey, floor: Array) -> Array:
     """The corners (2, d) of the noise. A few wild values must not thin it out for the others."""
-    box = runtime.run("box", _bounds, *data.inputs, merge=widest)
-    box = np.where(np.isfinite(box), box, seen.columns.mean)
-    sample = np.vstack([observed_sample(seen), box])
+    sample = np.vstack([observed_sample(seen), seen.columns.mean])
     low, high = np.nanquantile(sample, [0.01, 0.99], axis=0)
     reach = np.where(high > low, FENCE * (high - low), np.inf)
-    box = np.clip(box, low - reach, high + reach)
+    box = runtime.run(
+        "box", partial(_bounds, low - reach, high + reach), *data.inputs, merge=widest
+    )
+    box = np.where(np.isfinite(box), box, seen.columns.mean)
     # In a constant column, the noise is then as dense as a Gaussian at the floor.
     lacking = np.maximum(np.sqrt(2 * np.pi * floor) - (box[1] - box[0]), 0)
-    return box + np.outer([-0.5, 0.5], np.maximum(lacking, 4 * np.spacing(np.abs(box[0]))))  # type: ignore[no-any-return]
+    return box + np.outer([-0.5, 0.5], np.maximum(lacking, 4 * np.spacing(np.abs(box[0]))))
 
 
-def _bounds(block: Block, weights: Array | None = None) -> Array:
+def _bounds(least: Array, most: Array, block: Block, weights: Array | None = None) -> Array:
     X = dense(block)
-    counted = np.isfinite(X) if weights is None else np.isfinite(X) & (weights > 0)[:, None]
+    counted = (least < X) & (X < most) & (True if weights is None else (weights > 0)[:, None])
     low, high = X.min(0, where=counted, initial=np.inf), X.max(0, where=counted, initial=-np.inf)
     return np.array([low, high], np.float64)
 

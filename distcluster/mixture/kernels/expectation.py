@@ -50,7 +50,7 @@ class Standard(NamedTuple):
         none = np.empty((0, 0), self.offsets.dtype)
         room, parts = self._run(block, weights, labels, noise, none)
         logs = self._logs(parts) if labels is None else np.zeros(len(labels))
-        return *self.form.moments(room), logs  # type: ignore[arg-type]
+        return *self.form.moments(room), logs
 
     def expected(self, X: Array, shares: Array) -> Array:
         """Fill the holes of rows (b, d) with their conditional means. Only for `holes.Form`."""

@@ -123,10 +123,9 @@ class Gaussians(Parameters):
         _, volumes, widths = holes.patterns(X := dense(block), self._by_hole)
         noise, step = self._noise(len(X), widths), self._incomplete_step
         if self.loadings is not None:
-            logs = [
-                self._incomplete(X[i : i + step]).log_densities() for i in range(0, len(X), step)
-            ]
-            return *softmax(np.concatenate(logs) + self._log_weights, noise), noise
+            parts = (self._incomplete(X[i : i + step]) for i in range(0, len(X), step))
+            densities = np.concatenate([part.log_densities() for part in parts])
+            return *softmax(densities + self._log_weights, noise), noise
         form = self._form(dtype, holes if self.matrices else masked)
         shares, logs = form.shares_and_logs(X, None if noise is None else noise - volumes)
         return shares, logs + volumes, noise
@@ -295,13 +294,13 @@ class Gaussians(Parameters):
         if dtype not in self._forms:
             own = self.means, self.factors, self.woodbury, self._peaks
             self._forms[dtype] = Paired(self._origin, self._units, *own, dtype)
-        return self._forms[dtype]  # type: ignore[no-any-return]
+        return self._forms[dtype]
 
     def _form(self, dtype: Any, kind: ModuleType | None = None) -> Standard:
         kind = kind or (tied if self.tied else full if self.matrices else diagonal)
         if (key := (dtype, kind.Form)) not in self._forms:
             self._forms[key] = self._standardized(dtype, kind)
-        return self._forms[key]  # type: ignore[no-any-return]
+        return self._forms[key]
 
     def _standardized(self, dtype: Any, kind: ModuleType) -> Standard:
         units = self._units

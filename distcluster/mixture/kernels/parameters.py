@@ -73,7 +73,7 @@ class Parameters:
             rows = X[labels == j]
             if j < 0:
                 assert self.box is not None
-                X[labels == j] = rng.uniform(*self.box, rows.shape)
+                X[labels == j] = rng.uniform(self.box[0], self.box[1], rows.shape)
                 continue
             own = self.covariances[0 if self.tied else j]
             rows = rows @ np.linalg.cholesky(own).T if self.matrices else rows * own**0.5
