@@ -7,11 +7,20 @@ if TYPE_CHECKING:
     from distcluster.base.saving import load
     from distcluster.io.source import read
     from distcluster.kmeans.estimator import KMeans
+    from distcluster.metrics.separation import describe
     from distcluster.mixture.estimator import GaussianMixture
     from distcluster.spectral.estimators import SpectralClustering, SpectralEmbedding
 
 __version__ = "0.1.0"
-__all__ = ["GaussianMixture", "KMeans", "SpectralClustering", "SpectralEmbedding", "load", "read"]
+__all__ = [
+    "GaussianMixture",
+    "KMeans",
+    "SpectralClustering",
+    "SpectralEmbedding",
+    "describe",
+    "load",
+    "read",
+]
 
 # Imported on first use, so that neither `--help` nor a worker waits for scikit-learn.
 _HOMES = {
@@ -19,12 +28,15 @@ _HOMES = {
     "KMeans": "kmeans.estimator",
     "SpectralClustering": "spectral.estimators",
     "SpectralEmbedding": "spectral.estimators",
+    "describe": "metrics.separation",
     "load": "base.saving",
     "read": "io.source",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module(f"{__name__}.metrics")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

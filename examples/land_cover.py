@@ -1,29 +1,20 @@
-"""Map land classes in a synthetic satellite scene, a chunked xarray cube with a cloud in it.
+"""Map the fields of Indian Pines, a scene of 145 × 145 pixels in 200 bands, and write a report.
 
-Needs `distcluster[cubes]`.
+Needs tensorly, which carries it. Scene and classes are by Baumgardner, Biehl and Landgrebe (2015).
+For a GeoTIFF of your own: distcluster gmm scene.tif -k 16 -o run.zarr --labels map.tif
 """
 
-import numpy as np
-import xarray as xr
+from tensorly.datasets import load_indian_pines
 
 from distcluster import GaussianMixture, read
+from distcluster.metrics import normalized_mutual_info_score
 
-BANDS = ["green", "red", "infrared"]
-SPECTRA = np.array(
-    [[0.06, 0.04, 0.02], [0.08, 0.05, 0.45], [0.18, 0.22, 0.3]]
-)  # Lake, forest, soil
+pines = load_indian_pines()
+scene, crops = read(pines.tensor, feature_dims=-1), pines.ticks[0]
 
-rng, (y, x) = np.random.default_rng(0), np.indices((300, 400))
-cover = np.where(np.hypot(y - 150, x - 120) < 70, 0, 1 + (x + 30 * np.sin(y / 25) > 260))
-values = SPECTRA[cover] + rng.normal(scale=0.015, size=(*cover.shape, 3))
-values[20:60, 200:330] = np.nan
-coordinates = {"y": 30 * y[:, 0], "x": 30 * x[0], "band": BANDS}
-scene = xr.DataArray(values, coordinates, ("y", "x", "band")).chunk(y=100, x=100)
+model = GaussianMixture(16, covariance_type="lowrank", rank=4, random_state=0)
+classes = model.fit_predict(scene)  # A map, in the scene's own shape.
+model.report(scene).save("land_cover.html", overwrite=True)
 
-model = GaussianMixture(3, missing="skip", random_state=0)
-classes = model.fit_predict(read(scene, feature_dims="band")).compute()  # A map, with y and x.
-
-print(f"A synthetic scene of {classes.size:,} pixels, {(classes == -1).sum():,} under cloud")
-for j, (_, red, infrared) in enumerate(model.means_):
-    greenness = (infrared - red) / (infrared + red)
-    print(f"  class {j}: {model.weights_[j]:.0%} of the clear pixels, NDVI {greenness:+.2f}")
+score = normalized_mutual_info_score(crops.astype(int) - 1, classes)  # Unsurveyed pixels become -1.
+print(f"NMI against the surveyed crops: {score:.2f}")

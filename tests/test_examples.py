@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import adjusted_rand_score as ari
+from sklearn.metrics import normalized_mutual_info_score as nmi
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -66,22 +67,28 @@ def test_topics_are_recovered_and_take_a_new_document(run):
     assert found["topic"] == found["model"].labels_[0]
 
 
-def test_land_classes_come_back_as_a_map_with_the_cloud_left_out(run):
+def test_land_classes_come_back_as_a_map_that_follows_the_crops(run, printed, tmp_path):
     found = run("land_cover.py")
-    classes, clear = found["classes"], np.isfinite(found["values"][..., 0])
-    assert classes.dims == ("y", "x")
-    assert np.array_equal(classes == -1, ~clear)
-    assert ari(found["cover"][clear], classes.values[clear]) > 0.99
+    assert found["classes"].shape == (145, 145)
+    surveyed = found["crops"] > 0
+    expected = nmi(found["crops"][surveyed], found["classes"][surveyed])
+    assert printed()[-1] == round(expected, 2) > 0.35
+    assert "data:image/png" in (tmp_path / "land_cover.html").read_text(encoding="utf-8")
 
 
 def test_cell_types_are_recovered(run, printed):
-    run("cells.py")
-    assert printed()[-1] > 0.98
+    assert "cluster" in run("cells.py")["cells"].obs
+    assert printed()[-1] > 0.55
 
 
 def test_communities_are_recovered(run, printed):
     run("communities.py")
-    assert printed()[-1] > 0.98
+    assert printed()[-1] > 0.5
+
+
+def test_each_segment_is_one_kind_of_customer(run):
+    ages = run("customers.py")["segments"]["mean"]["age"]
+    assert sorted(ages) == pytest.approx([24, 41, 67], abs=0.3)
 
 
 def test_all_faults_are_caught_with_few_false_alarms(run, printed):

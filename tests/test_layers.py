@@ -10,6 +10,7 @@ ROOT = Path(distcluster.__file__).parent
 LAYERS = [
     "cli",
     "report",
+    "metrics",
     "spectral",
     "mixture",
     "kmeans",

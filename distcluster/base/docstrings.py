@@ -10,9 +10,10 @@ _PARTS = {
             given or fitted, are in these units.
         pca : int, optional
             Keep this many principal components, after `standardize`.
-        missing : {"error", "skip"}, default="error"
-            "skip" leaves out rows with NaN or infinity, and gives them the label -1. A mixture
-            also takes "marginalize", which uses the values that each row has.
+        missing : {"error", "skip", "impute"}, default="error"
+            "skip" leaves out rows with NaN or infinity, and gives them the label -1. "impute"
+            fills in the fit's column means. A mixture also takes "marginalize", which uses the
+            values that each row has.
         random_state : int or NumPy generator, optional
             A seed gives the same result with any scheduler, workers, chunks or memory limit.
         work_dir : path or URL, optional

@@ -1,7 +1,9 @@
 """What all estimators share: the run of a fit, results for new rows, and saving."""
 
 import contextlib
+import json
 import os
+import pkgutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -18,17 +20,24 @@ from distcluster.base.choice import Choice
 from distcluster.base.inputs import (
     Prepared,
     gaps_of,
-    open_weights,
     places_of,
     prepare,
     require_enough,
     require_rows,
+    weights_of,
 )
-from distcluster.base.missing import MissingValuesError, Places, apply_where_complete
+from distcluster.base.missing import (
+    MissingValuesError,
+    Places,
+    apply_where_complete,
+    filled,
+    policy,
+)
 from distcluster.base.preparation import Preparation
 from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.dask_input import map_rows
 from distcluster.io.dataset import Dataset
+from distcluster.io.options import Encoding
 from distcluster.io.source import PACKAGE, open_dataset
 from distcluster.simd.casts import widen, working_type
 from distcluster.storage.rows import Grid, Rows, places, slice_rows, stack
@@ -48,6 +57,7 @@ class Output(NamedTuple):
 class Estimator(BaseEstimator):  # type: ignore[misc]
     _rules: ClassVar[Mapping[str, parameters.Rule]]
     _saved_rows: ClassVar[tuple[str, ...]] = ("labels",)
+    _encoding: Encoding | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -125,6 +135,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.update(scalars)
         del self._earlier
         self.n_features_in_ = dataset.n_samples if dataset.edges else dataset.rows.shape[1]
+        self._encoding = earlier._encoding if earlier else dataset.encoding
         if earlier is not self:
             self.__dict__.pop("feature_names_in_", None)
         if dataset.feature_names is not None:
@@ -153,7 +164,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _open(self, runtime: Runtime, X: Any) -> Dataset:
         """Open new rows, which must have the columns of the fit."""
         check_is_fitted(self)
-        dataset = open_dataset(X, runtime, getattr(self, "feature_names_in_", None))
+        dataset = open_dataset(X, runtime, getattr(self, "feature_names_in_", None), self._encoding)
         require_rows(dataset)
         self._require_columns(dataset.rows.shape[1])
         return dataset
@@ -166,17 +177,22 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"{self.n_features_in_} features as input."
             )
 
-    def _guarded(self, output: Output, dtype: Any, known: Places) -> Callable[..., Array]:
+    def _guarded(
+        self, output: Output, dtype: Any, known: Places, masked: bool = False
+    ) -> Callable[..., Array]:
         if output.raw:
             return partial(_raw, output.function)
-        prepared = partial(_prepared, self._preparation, output.function, dtype)
-        return partial(apply_where_complete, prepared, self.missing, known)
+        if self.missing == "impute" and self._preparation.fill is None:
+            raise ValueError("missing='impute' needs a model that was fitted with it.")
+        fill = self._preparation.fill if self.missing == "impute" else None
+        prepared = partial(_prepared, self._preparation, fill, output.function, dtype)
+        return partial(apply_where_complete, prepared, policy(self.missing, masked), known)
 
     def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str | Output) -> Rows:
         """An output, or one of `_outputs`, for each row of a dataset. It is computed when read."""
         output, rows = self._outputs()[name] if isinstance(name, str) else name, dataset.rows
         dtype = output.dtype or working_type(rows.dtype)
-        guarded = self._guarded(output, dtype, places_of(dataset))
+        guarded = self._guarded(output, dtype, places_of(dataset), dataset.masked)
         empty = [dataset.empty] if dataset.empty else []
         return rows.map(
             guarded, places(rows.grid), *empty, tail=output.tail, dtype=dtype, sparse=False
@@ -191,6 +207,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return map_rows(X, self._guarded(output, dtype, Places()), output.tail, dtype)
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
+            for note in dataset.unseen:
+                warn(note)
             try:
                 return dataset.present(name, self._output_rows(runtime, dataset, output), runtime)
             except MissingValuesError:  # Only one block's are known so far.
@@ -203,11 +221,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
             rows = self._output_rows(runtime, dataset, name)
-            weights = open_weights(runtime, sample_weight, rows.shape[0])
+            weights = weights_of(runtime, dataset, sample_weight)
             total, weight = runtime.run(name, _sums, rows, *filter(None, [weights]), merge=np.add)
         if not weight:
             raise ValueError("No row is left to score: each has missing values or no weight.")
         return float(total), float(weight)
+
+    def report(self, X: Any) -> Any:
+        """Describe the clusters of `X` on one page, which a notebook shows and `save` writes."""
+        return pkgutil.resolve_name("distcluster.report:report")(self, X)  # A layer above this.
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the fitted model as a Zarr group, which `distcluster.load` reads.
@@ -222,10 +244,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _state(self) -> dict[str, Any]:
         """What must be saved besides the parameters and the public fitted attributes."""
-        return {"preparation": vars(self._preparation)}
+        encoding = self._encoding and json.dumps(self._encoding)
+        return {"preparation": vars(self._preparation), "encoding": encoding}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._preparation = Preparation(**state["preparation"])
+        if encoding := state.get("encoding"):
+            self._encoding = Encoding(*json.loads(encoding))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -239,9 +264,13 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def _prepared(
-    preparation: Preparation, function: Callable[[Block], Array], dtype: Any, block: Block
+    preparation: Preparation,
+    fill: Array | None,
+    function: Callable[[Block], Array],
+    dtype: Any,
+    block: Block,
 ) -> Array:
-    parts = [block]
+    parts = [block := block if fill is None else filled(fill, block)]
     if preparation.densifies(sp.issparse(block)):  # The whole block may then be far too large.
         parts = [slice_rows(block, span.start, span.stop) for span in Grid.of(*block.shape)]
     return stack([function(preparation(part)).astype(dtype, copy=False) for part in parts])

@@ -1,6 +1,7 @@
 """Checks and prepares the rows of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from distcluster.base.missing import (
     Selection,
     complete,
     excused,
+    filled,
+    policy,
     present,
 )
 from distcluster.base.preparation import Preparation, Recipe, swamping, widened
@@ -23,6 +26,8 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.io.source import open_dataset
 from distcluster.storage.rows import MemoryRows, Rows
+
+VERBS = {"skip": "Skipped", "impute": "Filled", "marginalize": "Took"}
 
 
 @dataclass(frozen=True)
@@ -56,19 +61,20 @@ def prepare(
     only `briefly` gets them prepared at each reading, and what was `seen` of them before that.
     """
     require_rows(dataset)
-    weights = open_weights(runtime, sample_weight, dataset.rows.shape[0])
+    weights = weights_of(runtime, dataset, sample_weight)
     # Narrow rows are kept as they are, since widening a block takes less time than fetching it.
     given = runtime.cached(
         dataset.rows if dataset.rows.dtype.itemsize < 4 else widened(dataset.rows)
     )
     rows, selection, notes = widened(given), None, []
     seen = survey(runtime, rows, weights)
-    marginal = options.missing == "marginalize"
+    missing, fill = policy(options.missing, dataset.masked), getattr(preparation, "fill", None)
+    marginal = missing in ("marginalize", "impute")
     if seen.gaps and seen.gaps.rows:
         if gaps := gaps_of(runtime, dataset) if dataset.empty else seen.gaps:
-            if options.missing == "error":
+            if missing == "error":
                 raise places_of(dataset).refusal(gaps)
-            notes.append(places_of(dataset).note(gaps, "Took" if marginal else "Skipped"))
+            notes.append(places_of(dataset).note(gaps, VERBS[missing]))
         usable = rows.map(present if marginal else complete, tail=(), dtype=bool, sparse=False)
         if not (selection := Selection(runtime, usable)).count:
             advice = f" {notes[0]} Leave those columns out." if notes and not marginal else ""
@@ -82,6 +88,11 @@ def prepare(
         seen, counts = observed(runtime, seen, *filter(None, [rows, weights]))
         if seen.columns.weight and preparation is None and not counts.all():
             raise places_of(dataset).unobserved(int(counts.argmin()))
+    if missing == "impute":
+        fill = seen.columns.mean if fill is None else fill
+        if holes:
+            given, holes = given.map(partial(filled, fill), dtype=rows.dtype), False
+            seen = survey(runtime, rows := given, weights)
     if not seen.columns.weight:
         raise ValueError(
             "sample_weight must contain at least one non-zero weight, but all are zero."
@@ -99,6 +110,7 @@ def prepare(
         literal = callable(getattr(options, "affinity", None))
         wanted = Recipe(options.standardize, options.pca, cosine, literal)
         preparation = wanted.fit(runtime, Data(rows, weights), seen)
+    preparation = replace(preparation, fill=fill)
     if preparation.changes(rows.sparse):
         if isinstance(given, CachedRows) and not briefly:  # The prepared rows take their place.
             given = given.uncached()
@@ -129,6 +141,14 @@ def require_rows(dataset: Dataset) -> None:
 def require_enough(rows: int, name: str, count: int) -> None:
     if rows < count:
         raise ValueError(f"There are too few rows: n_samples={rows} should be >= {name}={count}.")
+
+
+def weights_of(runtime: Runtime, dataset: Dataset, sample_weight: Any) -> Rows | None:
+    if sample_weight is None:
+        return dataset.sample_weight
+    if dataset.sample_weight:
+        raise ValueError("The table has its own weight_column, so sample_weight cannot be given.")
+    return open_weights(runtime, sample_weight, dataset.rows.shape[0])
 
 
 def open_weights(runtime: Runtime, sample_weight: Any, n: int) -> Rows | None:

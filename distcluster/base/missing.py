@@ -62,6 +62,11 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
+def policy(missing: str, masked: bool) -> str:
+    """A scene's own no-data is no error."""
+    return "skip" if masked and missing == "error" else missing
+
+
 def excused(block: Block, empty: Array | None) -> Block:
     """Fill a table's empty rows, so that only the gaps in the others show."""
     return block if empty is None else np.where(empty[:, None], 0, block)
@@ -80,6 +85,16 @@ def present(block: Block) -> Array:
     if not sp.issparse(block):
         return np.isfinite(block).any(axis=1)
     return np.bincount(gaps_in(block)[0], minlength=block.shape[0]) < block.shape[1]
+
+
+def filled(values: Array, block: Block) -> Block:
+    """Put each column's value in its holes."""
+    if np.isfinite((block := widen(block)).data if sp.issparse(block) else block).all():
+        return block
+    if not sp.issparse(block):
+        return np.where(np.isfinite(block), block, values.astype(block.dtype))
+    data = np.where(np.isfinite(block.data), block.data, values[block.indices])
+    return sp.csr_array((data, block.indices, block.indptr), block.shape, block.dtype)
 
 
 def spread(values: Array, mask: Array) -> Array:
@@ -160,7 +175,7 @@ def apply_where_complete(
     """Apply a function of rows to a block that may have gaps, and whose rows have these numbers."""
     if (mask := complete(block := widen(block))).all():
         return function(block)
-    if missing == "marginalize" and (mask := present(block)).all():
+    if missing in ("marginalize", "impute") and (mask := present(block)).all():
         return function(block)
     if (
         missing == "error"

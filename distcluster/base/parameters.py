@@ -53,7 +53,7 @@ SHARED = {
     "verbose": BOOLEAN | integer(0),
     "standardize": BOOLEAN,
     "pca": NONE | COUNT,
-    "missing": one_of("error", "skip"),
+    "missing": one_of("error", "skip", "impute"),
     "work_dir": NONE | PATH,
     "memory_limit": NONE | POSITIVE | Rule(lambda x: isinstance(x, str), "a size such as '2GB'"),
 }  # fmt: skip

@@ -43,6 +43,8 @@ class Preparation:
     Sparse rows cannot have every column's mean taken off, and must have a large one taken off. No
     distance depends on that, and neither does what users see.
     """
+    fill: Array | None = None
+    """What `missing="impute"` puts in each column's holes, before all else."""
 
     def changes(self, sparse: bool) -> bool:
         return self.unit or self.mean is not None or (sparse and self.dense)

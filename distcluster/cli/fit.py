@@ -22,7 +22,7 @@ from distcluster.cli.scheduler import connected
 from distcluster.cli.views import Views
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
-from distcluster.io.export import printable_column
+from distcluster.io.export import check_export_form, printable_column
 from distcluster.io.files import reaching
 from distcluster.io.source import read
 from distcluster.kmeans.estimator import saved_start
@@ -49,6 +49,8 @@ def fit(request: Request, warned: Callable[[], list[str]]) -> Summary:
 
     with connected(request), run.running(runtime := model._runtime(fitting=True)):
         dataset, status = model._open_to_fit(runtime, source), "finished"
+        if request.labels:
+            check_export_form(request.labels, dataset)
         if record := run.finished():  # Another run may have ended while this one waited.
             _require_same_settings(request, record, model)
             if record["data"] != _identity(runtime, dataset, model):
@@ -147,6 +149,7 @@ def _identity(
         [others[0], ids, others[1]],
         [dataset.feature_names, dataset.classes, dataset.n_samples],
         layout and [layout.shape, {k: v.values.astype(str) for k, v in layout.coords.items()}],
+        *(digest(runtime, _in_standard_blocks(x)) for x in [dataset.sample_weight] if x),
         *(
             [earlier.cluster_centers_]
             if (earlier := saved_start(getattr(model, "init", None)))

@@ -159,8 +159,8 @@ SPECTRAL = [
 ]
 MISSING = flag(
     "missing",
-    "'skip' gives incomplete rows the label -1; with 'marginalize' a mixture uses what they have",
-    choices=["error", "skip", "marginalize"],
+    "'skip' labels incomplete rows -1, 'impute' fills in means, and gmm can 'marginalize'",
+    choices=["error", "skip", "impute", "marginalize"],
 )
 PREPARATION = [
     switch("standardize", "scale each column to unit variance"),
@@ -174,6 +174,8 @@ READ = [
     flag("id_column", "a column to carry along with the labels", "NAME"),
     flag("truth", "a column of known classes, to score against", "NAME"),
     flag("keep_columns", "columns to copy beside the labels", "A,B", **_LIST),
+    flag("categories", "columns to turn into one feature for each value", "A,B", **_LIST),
+    flag("weight_column", "a column of sample weights", "NAME"),
     flag("filters", f"take only these rows, as in {_FILTERS}", "JSON", type=filters),
     switch("graph", "the input is a list of edges or an adjacency matrix"),
     flag("key", "the array to take from a Zarr, HDF5, NetCDF or .npz file", "PATH"),
@@ -219,5 +221,5 @@ PAGE = flag("output", "where the report goes", "FILE.html", "-o", required=True)
 
 
 def labels(required: bool) -> Flag:
-    text = "export the labels to a .csv, .parquet or .npy file, or to a Parquet folder DIR/"
+    text = "export the labels to a .csv, .parquet or .npy file, a .tif or .nc map, or a folder DIR/"
     return flag("labels", text, "PATH", required=required)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask
+from distcluster.io.options import Encoding
 from distcluster.storage.rows import Rows
 
 if TYPE_CHECKING:
@@ -33,6 +34,10 @@ class Layout:
     dims: tuple[str, ...] | None = None
     """None for a plain array."""
     coords: Mapping[str, Any] = field(default_factory=dict)
+    crs: str | None = None
+    """The coordinate reference system, as well-known text."""
+    transform: tuple[float, ...] | None = None
+    """Of a raster: from a pixel's column and line to its corner, in rasterio's order."""
 
     def restore(self, name: str, flat: Any) -> Any:
         values = flat.reshape(*self.shape, *flat.shape[1:])
@@ -76,6 +81,15 @@ class Dataset:
     """The name and the first row of each file or table, in order. An array in memory has none."""
     kept: list[Ids] = field(default_factory=list)
     """The input's columns that are to be copied beside the labels."""
+    sample_weight: Rows | None = None
+    """(n,) float64, from the table's own column."""
+    encoding: Encoding | None = None
+    unseen: list[str] = field(default_factory=list)
+    """The notes on categories that the model has not seen."""
+    units: Mapping[int, str] = field(default_factory=dict)
+    """Of the features that have one, by their places."""
+    masked: bool = False
+    """Whether the file marks the cells that have no data, so that they are no mistake."""
 
     @property
     def n_samples(self) -> int:

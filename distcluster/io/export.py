@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import os
 import re
 import tempfile
@@ -22,8 +23,9 @@ from distcluster.io.export_folder import PartsFolder
 from distcluster.io.export_table import PARQUET_MARK, ExportTable, write_parquet
 from distcluster.io.files import reaching, redact
 from distcluster.io.options import flag
+from distcluster.io.scenes import maps
 from distcluster.io.tables import cells
-from distcluster.storage.rows import Rows, Span
+from distcluster.storage.rows import Grid, Rows, Span
 from distcluster.storage.store import Store
 
 VALUES_AT_ONCE = 2**23  # Of the blocks that wait for their turn in a file: under 100 MB as text.
@@ -46,7 +48,9 @@ def is_folder(path: str | os.PathLike[str]) -> bool:
 def _suffix(path: str | os.PathLike[str]) -> str:
     name = redact(os.fspath(path))
     if (suffix := os.path.splitext(name)[1].lower()) not in _WRITERS:
-        raise ValueError(f"{name} must end in .csv, .parquet or .npy, or in / for a folder.")
+        raise ValueError(
+            f"{name} must end in .csv, .parquet, .npy, .tif or .nc, or in / for a folder."
+        )
     return suffix
 
 
@@ -56,6 +60,12 @@ def check_export_path(path: str | os.PathLike[str], overwrite: bool = False) -> 
     if exists and not overwrite:
         raise _exists(path)
     return exists
+
+
+def check_export_form(path: str | os.PathLike[str], dataset: Dataset) -> None:
+    """Raise now if the input has no labels of the kind that this path asks for."""
+    if not is_folder(path) and (suffix := _suffix(path)) in _MAPS:
+        maps.check_map(suffix, dataset.layout)
 
 
 def _exists(path: str | os.PathLike[str]) -> FileExistsError:
@@ -81,6 +91,8 @@ def _check_file(path: str | os.PathLike[str]) -> bool:
 
 def _is_export(target: Store, suffix: str) -> bool:
     with target.filesystem.open(target.url) as file:
+        if suffix in _MAPS:
+            return maps.is_map(suffix, file)
         if suffix == ".csv":
             return _OUR_HEADER.match(file.read(LONGEST_HEADER)) is not None
         try:
@@ -105,6 +117,7 @@ def export(
 
     Without `overwrite`, an earlier export stays, and is an error unless it is just the same.
     """
+    check_export_form(path, dataset)
     table = ExportTable(dataset, results)
     must_match = check_export_path(path, overwrite=True) and not overwrite
     if is_folder(path):
@@ -212,4 +225,29 @@ def _npy_block(table: ExportTable, record: np.dtype[Any], span: Span) -> Array:
     return np.rec.fromarrays(list(table.arrays(span).values()), record, span.stop - span.start)
 
 
+def _write_map(suffix: str, path: Path, table: ExportTable, runtime: Runtime) -> list[str]:
+    layout, labels = table.layout, table.results["label"]
+    assert layout
+    across, lines = math.prod(layout.shape[1:]), maps.slab_lines(layout)
+
+    def slabs() -> maps.Slabs:
+        for _, start, stop in Grid(table.grid.n, lines * across):
+            parts = [Span(0, *ends) for ends in labels.grid.cut(start, stop)]
+            slab = np.concatenate(
+                table.each(runtime, partial(_range, labels), parts), dtype=np.int32
+            )
+            yield start // across, slab.reshape(-1, *layout.shape[1:])
+
+    _MAPS[suffix](path, layout, slabs())
+    return ["A map holds only the labels. Export a table for the other outputs."] * (
+        len(table.results) > 1
+    )
+
+
+def _range(rows: Rows, span: Span) -> Any:
+    return rows.read(span.start, span.stop)
+
+
+_MAPS = {".tif": maps.write_geotiff, ".tiff": maps.write_geotiff, ".nc": maps.write_netcdf}
 _WRITERS = {".csv": _write_csv, ".parquet": _write_parquet, ".npy": _write_npy}
+_WRITERS |= {suffix: partial(_write_map, suffix) for suffix in _MAPS}

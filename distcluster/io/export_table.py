@@ -24,6 +24,7 @@ class ExportTable:
         if wrong := [name for name, rows in results.items() if rows.shape[0] != n]:
             raise ValueError(f"{wrong[0]!r} does not have {n:,} rows, as the input has.")
         self.ids, layout = dataset.ids, dataset.layout
+        self.layout = layout
         self.kept = [x for x in dataset.kept if self.ids is None or x.name != self.ids.name]
         self.shape = layout.shape if layout else (int(n),)
         self._axes: dict[str, Array | None] = {}

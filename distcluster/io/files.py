@@ -36,6 +36,7 @@ DIGEST_BYTES = 2**26  # Hashing is some ten times as quick as parsing.
 SMALL_FILE_BYTES = 2**20  # Choosing the columns reads this much in any case.
 ZARR_MARKS = ("zarr.json", ".zarray", ".zgroup")
 _SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s'\"=/]*=[^\s'\"]*")
+_MATRIX = re.compile(r"matrix\.mtx(\.gz)?$")
 _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -201,8 +202,8 @@ def locate(paths: Sequence[str], options: Options) -> tuple[str, list[File], lis
     files = _once_each([file for path in paths for file in _expand(path, options, notes)], notes)
     # Whoever names each file and its format has said what to read.
     trusted = options.format and {file.name for file in files} <= set(map(redact, paths))
-    if not trusted:
-        unread.refuse_10x(files)
+    if not trusted and (matrices := [file for file in files if beside(file, "barcodes")]):
+        return "10x", matrices, []
     formats = {options.format or _format_of(file) for file in files}
     if "parquet" in formats and not trusted:
         unread.refuse_logged_tables(files)
@@ -240,7 +241,8 @@ def _expand(given: str, options: Options, notes: list[str]) -> list[File]:
             return File(name, url if local or not private else None, filesystem, path)
 
         there = type_at(filesystem, root)
-        if there == "file" or _is_zarr(file(root)):
+        is_table = options.format in (None, "delta") and there == "directory"
+        if there == "file" or _is_zarr(file(root)) or (is_table and _is_delta(file(root))):
             return [file(root)]
         if there == "other":
             raise ValueError(f"{shown} is a pipe or a device. Save what it gives as a file.")
@@ -292,7 +294,24 @@ def _is_zarr(file: File) -> bool:
     return any(type_at(file.filesystem, f"{folder}/{mark}") == "file" for mark in ZARR_MARKS)
 
 
+def _is_delta(file: File) -> bool:
+    return type_at(file.filesystem, f"{file.path.rstrip('/')}/_delta_log") == "directory"
+
+
+def beside(matrix: File, name: str) -> File | None:
+    """The list of this name that Cell Ranger puts beside a matrix, if this is one."""
+    if not (found := _MATRIX.search(matrix.path)):
+        return None
+    for own in (f"{name}.tsv.gz", f"{name}.tsv"):
+        if type_at(matrix.filesystem, path := matrix.path[: found.start()] + own):
+            shown, url = _MATRIX.sub(own, matrix.name), matrix.url and _MATRIX.sub(own, matrix.url)
+            return dataclasses.replace(matrix, name=shown, url=url, path=path)
+    return None
+
+
 def _format_of(file: File) -> str:
+    if (file.is_local or not _by_suffix(file.name)) and _is_delta(file):
+        return "delta"
     unread.refuse_name(file.name, _stem(file.name))
     if (kind := _by_suffix(file.name)) not in (None, "csv"):
         return str(kind)
@@ -303,6 +322,8 @@ def _format_of(file: File) -> str:
     for name, known in FORMATS.items():
         if known.start and re.match(known.start, start):
             return name
+    if _stem(file.name).endswith(".json") and re.match(rb"\s*\{[^\n]{16000}", start):
+        return "jsonl"  # Its first line is too long to see the end of.
     unread.refuse_start(file.name, start)
     # LIBSVM files have no usual suffix. Where the name says otherwise, 12:30 may be a time.
     pairs = rb"[-+.\d]+([ \t]+qid:\d+)?([ \t]+\d+:[-+.\deE]*){%d,}" % (2 if kind else 1)
@@ -310,9 +331,9 @@ def _format_of(file: File) -> str:
     return "libsvm" if any(map(line.match, start.splitlines())) else "csv"
 
 
-def require(module: str, what: str) -> Any:
+def require(module: str, what: str, extra: str = "cubes") -> Any:
     """Import a library that is an extra."""
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise ValueError(f"{what} needs {module}: pip install 'distcluster[cubes]'.") from None
+        raise ValueError(f"{what} needs {module}: pip install 'distcluster[{extra}]'.") from None

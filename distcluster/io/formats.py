@@ -22,6 +22,20 @@ _TABLES, _ARRAYS = "distcluster.io.tables.openers:", "distcluster.io.arrays.open
 FORMATS = {
     "csv": Format("csv tsv txt data dat edges edgelist", _TABLES + "open_csv", several=True),
     "parquet": Format("parquet pq parq", _TABLES + "open_parquet", rb"PAR1", several=True),
+    "arrow": Format(
+        "arrow arrows feather ipc", _TABLES + "open_arrow", rb"ARROW1\0|\xff{4}...\0", several=True
+    ),
+    "jsonl": Format(
+        "jsonl ndjson", _TABLES + "open_json", rb'\s*\{\s*".*\}\s*\n\s*\{', several=True
+    ),
+    "delta": Format("", _TABLES + "open_delta"),
+    "geotiff": Format(
+        "tif tiff",
+        "distcluster.io.scenes.geotiff:open_geotiff",
+        rb"II[*+]\0|MM\0[*+]",
+        in_place=True,
+    ),
+    "10x": Format("", "distcluster.io.single_cell.ten_x:open_10x"),
     "zarr": Format("zarr", _ARRAYS + "open_zarr", in_place=True),
     "npy": Format("npy", _ARRAYS + "open_npy", rb"\x93NUMPY", several=True, in_place=True),
     "npz": Format("npz", _ARRAYS + "open_npz"),

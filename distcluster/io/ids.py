@@ -55,6 +55,13 @@ def keep_ids(values: Any, keeper: Keeper) -> KeptIds:
     return KeptIds(keeper(np.concatenate(streams)), [*map(len, parts)], [*map(len, streams)])
 
 
+def ids_of(name: str, values: Any, runtime: Runtime) -> Ids:
+    """Keep an Arrow column that this process holds."""
+    kept = keep_ids(values, runtime.keeper(1))
+    rows, words = (list(itertools.accumulate(x, initial=0)) for x in (kept.rows, kept.words))
+    return Ids(name, kept.streams, rows, words)
+
+
 def _stream(table: Any) -> Any:
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)

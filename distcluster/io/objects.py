@@ -23,15 +23,22 @@ def open_object(
 ) -> Dataset:
     if is_a(X, "dask.dataframe", "DataFrame"):
         return _open_dask_frame(X, options, runtime, names)
-    if is_a(X, "pandas", "DataFrame") or _streams_a_table(X):
+    if is_a(X, "pandas", "DataFrame") or _streams_a_table(X) or is_lazy(X):
         return _open_table(X, options, runtime, names)
-    if is_a(X, "zarr", "Group") or is_a(X, "h5py", "Group"):
-        from distcluster.io.arrays.groups import pick
+    if is_a(X, "networkx", "Graph") or is_a(X, "igraph", "Graph"):
+        from distcluster.io.graphs.objects import open_graph
 
-        X, key = pick(X, options, "The group" if name == "The array" else name)
-        dataset = open_object(X, dataclasses.replace(options, key=None), runtime, names, name)
-        dataset.description["key"] = key
-        return dataset
+        return open_graph(X, options, runtime)
+    if is_a(X, "anndata", "AnnData") or (_is_group(X) and _is_anndata(X)):
+        from distcluster.io.single_cell.annotated import open_anndata
+
+        def bare(matrix: Any, plain: Options) -> Dataset:
+            opener = _open_group if _is_group(matrix) else open_object
+            return opener(matrix, plain, runtime, None, name)
+
+        return open_anndata(X, options, runtime, names, bare)
+    if _is_group(X):
+        return _open_group(X, options, runtime, names, name)
     if is_a(X, "xarray", "DataArray", "Dataset") or options.feature_dims is not None:
         from distcluster.io.arrays.cubes import open_cube
 
@@ -45,6 +52,31 @@ def open_object(
     return matrix_edges(dataset.rows, name, runtime).dataset(runtime, dataset.row_chunks is None)
 
 
+def _is_group(X: Any) -> bool:
+    return is_a(X, "zarr", "Group") or is_a(X, "h5py", "Group")
+
+
+def _is_anndata(group: Any) -> bool:
+    return bool(group.attrs.get("encoding-type") == "anndata")
+
+
+def _open_group(X: Any, options: Options, runtime: Runtime, names: Names, name: str) -> Dataset:
+    from distcluster.io.arrays.groups import pick
+
+    X, key = pick(X, options, "The group" if name == "The array" else name, runtime)
+    dataset = open_object(X, dataclasses.replace(options, key=None), runtime, names, name)
+    dataset.description["key"] = key
+    return dataset
+
+
+def is_lazy(X: Any) -> bool:
+    return (
+        is_a(X, "polars", "LazyFrame")
+        or is_a(X, "duckdb", "DuckDBPyRelation")
+        or is_a(X, "pyarrow.dataset", "Dataset")
+    )
+
+
 def _streams_a_table(X: Any) -> bool:
     """A single column, such as a Series, offers the same interface."""
     is_column = hasattr(X, "dtype") or is_a(X, "pyarrow", "ChunkedArray")
@@ -54,11 +86,7 @@ def _streams_a_table(X: Any) -> bool:
 def _require_array(X: Any) -> None:
     """NumPy makes an array of anything, if need be of one object or without its columns' names."""
     kind = type(X)
-    if is_a(X, "anndata", "AnnData"):
-        way = 'Pass its .X or one of its .obsm, such as .obsm["X_pca"], or the path of its .h5ad.'
-    elif is_a(X, "polars", "LazyFrame"):
-        way = "Pass its .collect(), or the path of a Parquet file from its .sink_parquet()."
-    elif hasattr(kind, "columns") or (isinstance(X, Mapping) and not hasattr(X, "shape")):
+    if hasattr(kind, "columns") or (isinstance(X, Mapping) and not hasattr(X, "shape")):
         way = "Pass a pandas, Polars, Arrow or Dask table, or the path of a Parquet file."
     elif hasattr(X, "__array__") or hasattr(X, "shape") or isinstance(X, Sequence):
         return
@@ -81,7 +109,7 @@ def parse(
 
 
 def _open_table(X: Any, options: Options, runtime: Runtime, names: Names) -> Dataset:
-    from distcluster.io.tables import filters, frames
+    from distcluster.io.tables import filters, frames, streams
 
     options.allow("a table in memory", *TABLE_OPTIONS)
     if is_a(X, "pandas", "DataFrame"):
@@ -90,9 +118,10 @@ def _open_table(X: Any, options: Options, runtime: Runtime, names: Names) -> Dat
         table = dataclasses.replace(table, index=frames.index_columns(X, table))
         whole = None if options.filters else partial(frames.pandas_rows, frame)
     else:
-        table, whole = frames.arrow_table(X), None
+        table = streams.lazy_table(X, runtime) if is_lazy(X) else frames.arrow_table(X)
+        whole = None
     parsed = parse(filters.filtered(table, options), options, runtime, names, whole)
-    return parsed.dataset(runtime, True, [filters.source_name(table.name, options)])
+    return parsed.dataset(runtime, not is_lazy(X), [filters.source_name(table.name, options)])
 
 
 def _open_dask_frame(X: Any, options: Options, runtime: Runtime, names: Names) -> Dataset:

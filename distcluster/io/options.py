@@ -4,7 +4,7 @@ import codecs
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from distcluster.io.formats import FORMATS
 
@@ -60,6 +60,14 @@ def checked_filters(filters: Any) -> Filters:
     return ((checked(filters),),)
 
 
+class Encoding(NamedTuple):
+    """What a model remembers of how its table was read."""
+
+    levels: Mapping[str, list[str]]
+    """The values of each column of categories."""
+    weight_column: str | None
+
+
 @dataclass(frozen=True)
 class Options:
     """The parameters of `read`, which describes them."""
@@ -70,6 +78,8 @@ class Options:
     id_column: str | None = None
     truth: str | None = None
     keep_columns: tuple[str, ...] | None = None
+    categories: tuple[str, ...] | None = None
+    weight_column: str | None = None
     filters: Filters | None = None
     feature_dims: tuple[str | int, ...] | None = None
     fill_absent: bool = False
@@ -83,6 +93,8 @@ class Options:
     skip_rows: int | None = None
     format: str | None = None
     storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    fitted: Encoding | None = field(default=None, repr=False)
+    """Not the user's to give: a fitted model adds it."""
 
     def __post_init__(self) -> None:
         if self.format not in (None, *FORMATS):
@@ -111,6 +123,9 @@ class Options:
         names = (
             self.id_column,
             self.truth,
+            self.weight_column,
+            *(self.categories or ()),
+            *([*self.fitted.levels, self.fitted.weight_column] if self.fitted else ()),
             *tested,
             *(self.columns or ()),
             *(self.keep_columns or ()),
@@ -138,6 +153,8 @@ TABLE_OPTIONS = (
     "id_column",
     "truth",
     "keep_columns",
+    "categories",
+    "weight_column",
     "filters",
     "decimal",
     "thousands",

@@ -1,5 +1,6 @@
 """What a parser yields, in a form that a stage can keep."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,7 @@ from distcluster.io.blocks import CsrRows
 from distcluster.io.dataset import Dataset, Edges, even_chunks, origins_of, place_of
 from distcluster.io.ids import Ids
 from distcluster.io.keeping import settle, sparse_rows
+from distcluster.io.options import Encoding
 from distcluster.storage.rows import Grid, Rows
 
 
@@ -33,6 +35,11 @@ class Parsed:
     """The rows of each file. Its name is not kept, since it may move before a run resumes."""
     kept: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """The fields of an `Ids` for each kept column, by its position."""
+    sample_weight: Rows | None = None
+    encoding: str | None = None
+    """An `Encoding` as JSON, since a stage would take the names of columns for paths."""
+    unseen: list[str] = field(default_factory=list)
+    units: Mapping[str, str] = field(default_factory=dict)
 
     def dataset(
         self, runtime: Runtime, in_memory: bool = False, names: Sequence[str] = ()
@@ -52,7 +59,7 @@ class Parsed:
             rows,
             None if in_memory else even_chunks(grid.n, grid.step),
             self.feature_names,
-            list(self.notes),
+            [*self.notes, *self.unseen],
             Ids(**self.ids) if self.ids else None,
             self.truth,
             self.classes,
@@ -62,6 +69,10 @@ class Parsed:
             empty=settle(self.empty["mask"], runtime, grid) if self.empty else None,
             kept=[Ids(**self.kept[str(i)]) for i in range(len(self.kept))],
             origins=origins_of(dict.fromkeys(names), self.lengths),
+            sample_weight=self.sample_weight,
+            encoding=Encoding(*json.loads(self.encoding)) if self.encoding else None,
+            unseen=list(self.unseen),
+            units={int(place): unit for place, unit in self.units.items()},
         )
         if self.empty:
             count, first = self.empty["count"], place_of(self.empty["first"], dataset.origins)

@@ -13,7 +13,7 @@ from distcluster.io.dataset import Dataset
 from distcluster.io.files import locate, redact
 from distcluster.io.formats import FORMATS
 from distcluster.io.objects import open_object
-from distcluster.io.options import Options, checked_filters
+from distcluster.io.options import Encoding, Options, checked_filters
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
@@ -48,6 +48,8 @@ def read(
     id_column: str | int | None = None,
     truth: str | int | None = None,
     keep_columns: str | Iterable[str | int] | None = None,
+    categories: str | Iterable[str | int] | None = None,
+    weight_column: str | int | None = None,
     filters: Sequence[Sequence[Any]] | None = None,
     feature_dims: str | int | Iterable[str | int] | None = None,
     fill_absent: bool = False,
@@ -69,10 +71,11 @@ def read(
     source : path, URL, pattern, list of these, array, table, group or cube
         The input.
     key : str, optional
-        The array or CSR group to take from a Zarr, HDF5, NetCDF or .npz file.
+        The matrix to take from AnnData, or from a Zarr, HDF5, NetCDF or .npz file.
     columns : str or list of str, optional
         The features, in order. By default, every numeric column that is not a row id. For a
-        graph: the two ends and, optionally, the weight. For a cube: the variables.
+        graph: the two ends and, optionally, the weight. For a cube or a scene: the variables or
+        the bands.
     exclude : str or list of str, optional
         Columns to leave out.
     id_column : str, optional
@@ -81,6 +84,11 @@ def read(
         A column of known classes, to score against. It is not a feature.
     keep_columns : str or list of str, optional
         Columns to copy beside exported labels. Whether they are features does not change.
+    categories : str or list of str, optional
+        Columns to turn into one feature of zeros and ones for each of their values. A model
+        remembers them, and a value that its fit did not see is all zeros.
+    weight_column : str, optional
+        A column of sample weights. A model uses it again in any table that has it.
     filters : list of tuple, or list of such lists, optional
         The rows of a table to take, in pyarrow's form: `[("lang", "!=", "de"), ("age", ">", 17)]`
         takes those that meet both terms. Results are for the rows that pass.
@@ -107,8 +115,8 @@ def read(
     skip_rows : int, optional
         Lines to pass over at the top of a delimited file.
     format : str, optional
-        "csv", "parquet", "zarr", "npy", "npz", "hdf5", "netcdf", "libsvm" or "mtx", where the
-        file's name does not say.
+        "csv", "parquet", "arrow", "jsonl", "delta", "geotiff", "10x", "zarr", "npy", "npz",
+        "hdf5", "netcdf", "libsvm" or "mtx", where the file's name does not say.
     storage_options : dict, optional
         Settings for fsspec. They stay in this process, which copies the data for any workers.
 
@@ -125,6 +133,8 @@ def read(
         id_column=None if id_column is None else str(id_column),
         truth=None if truth is None else str(truth),
         keep_columns=_names(keep_columns) or None,
+        categories=_names(categories) or None,
+        weight_column=None if weight_column is None else str(weight_column),
         filters=checked_filters(filters) if filters not in (None, [], ()) else None,
         feature_dims=None if dims is None else tuple(dims),
         fill_absent=bool(fill_absent),
@@ -162,9 +172,15 @@ def _open_files(paths: list[str], options: Options, runtime: Runtime, names: Any
     return dataclasses.replace(dataset, notes=notes + dataset.notes, origins=origins)
 
 
-def open_dataset(X: Any, runtime: Runtime, fitted_names: Sequence[str] | None = None) -> Dataset:
+def open_dataset(
+    X: Any,
+    runtime: Runtime,
+    fitted_names: Sequence[str] | None = None,
+    fitted: Encoding | None = None,
+) -> Dataset:
     """Open anything that an estimator takes. A table's columns are matched to `fitted_names`."""
     source = X if isinstance(X, Source) else Source(X)
+    source = Source(source.data, dataclasses.replace(source.options, fitted=fitted))
     names = None if fitted_names is None else [str(name) for name in fitted_names]
     if paths := source.paths:
         dataset = _open_files(paths, source.options, runtime, names)

@@ -25,26 +25,15 @@ _UNPACK = (
     f"Unpack it, and give the path of what it holds. For an .npz, pass {flag('format', 'npz')}."
 )
 ARCHIVE = Unread("an archive", "tar tgz 7z rar", rb"PK\x03\x04|.{257}ustar", _UNPACK)
-TEN_X = Unread(
-    "a 10x Genomics matrix, with genes for rows and barcodes for columns",
-    "",
-    None,
-    "Pass scanpy.read_10x_mtx(folder).X, or save that as .h5ad. To cluster the genes, name "
-    f"the matrix's file with {flag('format', 'mtx')}.",
-)
 FORMATS = (
     Unread(
-        "JSON or JSON Lines",
-        "json jsonl ndjson geojson",
+        "a JSON document",
+        "geojson",
         rb'\s*(\[\s*)?\{\s*"[^"]*"\s*:|\s*\[\s*\[\s*[-\d]',
-        "Load it with pandas.read_json, and pass the frame or save it as Parquet.",
+        "Save it with one object on each line, as pandas's to_json(orient='records', lines=True) "
+        "does, or as Parquet.",
     ),
-    Unread(
-        "an Arrow or Feather file",
-        "arrow arrows feather ipc",
-        rb"ARROW1\0|FEA1.{0,8}\0|\xff{4}.{3}\0",
-        "Load it with pyarrow, and pass the table or save it as Parquet.",
-    ),
+    Unread("a Feather file of version 1", "", rb"FEA1.{0,8}\0", "Save it again with pyarrow."),
     Unread("a zipped Zarr store", "zarr.zip", None, "Unzip it, and give the folder's path."),
     Unread("a workbook", "xlsx xlsm xlsb xls ods", rb"\xd0\xcf\x11\xe0|PK\x03\x04.{26}\[Content_T"),
     Unread("an ORC file", "orc", rb"ORC.{0,64}\0"),
@@ -55,20 +44,19 @@ FORMATS = (
     Unread("an R, Stata, SAS or SPSS file", "rds rda rdata dta sas7bdat xpt sav", None),
     Unread("HTML or XML", "html htm xml graphml gexf", rb"(?i)\s*<(\?xml|!doctype|html)"),
     Unread(
-        "a MATLAB, PyTorch, TIFF or GRIB file",
-        "mat pt pth safetensors tif tiff grib grib2",
-        rb"MATLAB \d\.\d MAT|II[*+]\0|MM\0[*+]",
+        "a MATLAB, PyTorch or GRIB file",
+        "mat pt pth safetensors grib grib2",
+        rb"MATLAB \d\.\d MAT",
         "Load it with its own library, and pass the array or save it as .npy or Zarr.",
     ),
     ARCHIVE,
 )
 # Their folders also hold the Parquet files of deleted rows, and of writes that were abandoned.
 _LOGS = {
-    "_delta_log": ("Delta", "deltalake.DeltaTable(path).to_pyarrow_table()"),
+    "_delta_log": ("Delta", "the table's own folder"),
     ".hoodie": ("Hudi", "a snapshot that Hudi has read"),
     "metadata": ("Iceberg", "pyiceberg's table.scan().to_arrow()"),
 }
-_MATRIX = re.compile(r"(.*)matrix\.mtx(\.gz)?")
 
 
 def refuse_name(name: str, stem: str) -> None:
@@ -83,14 +71,6 @@ def refuse_start(name: str, start: bytes) -> None:
     for kind in FORMATS:
         if kind.start and re.match(kind.start, start, re.DOTALL):
             raise kind.error(name)
-
-
-def refuse_10x(files: Sequence[Any]) -> None:
-    for file in files:
-        if found := _MATRIX.fullmatch(file.path):
-            beside = (f"{found[1]}barcodes.tsv{suffix}" for suffix in ("", ".gz"))
-            if any(type_at(file.filesystem, path) for path in beside):
-                raise TEN_X.error(file.name)
 
 
 def refuse_logged_tables(files: Sequence[Any]) -> None:
@@ -111,6 +91,6 @@ def refuse_logged_tables(files: Sequence[Any]) -> None:
             ):
                 raise ValueError(
                     f"{file.name} is part of the {what} table {folder}, whose files may hold rows "
-                    f"that were deleted. distcluster does not read {what}'s log. Pass {table}, or "
+                    f"that were deleted. Pass {table}, or "
                     f"name the table's current files with {flag('format', 'parquet')}."
                 )

@@ -118,7 +118,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         "covariance_type": rule.one_of(*COVARIANCES, "auto"),
         "rank": rule.NONE | rule.COUNT,
         "noise": rule.BOOLEAN,
-        "missing": rule.one_of("error", "skip", "marginalize"),
+        "missing": rule.one_of("error", "skip", "impute", "marginalize"),
         "tol": rule.NOT_NEGATIVE,
         "reg_covar": rule.NOT_NEGATIVE | rule.one_of("auto"),
         "max_iter": rule.integer(0),

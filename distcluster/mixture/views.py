@@ -120,7 +120,7 @@ def bounding_box(runtime: Runtime, data: Data, seen: Survey, floor: Array) -> Ar
 
 def _bounds(least: Array, most: Array, block: Block, weights: Array | None = None) -> Array:
     X = dense(block)
-    counted = (least < X) & (X < most) & (True if weights is None else (weights > 0)[:, None])
+    counted = (least < X) & (most > X) & (True if weights is None else (weights > 0)[:, None])
     low, high = X.min(0, where=counted, initial=np.inf), X.max(0, where=counted, initial=-np.inf)
     return np.array([low, high], np.float64)
 

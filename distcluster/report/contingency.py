@@ -10,6 +10,7 @@ from distcluster.arrays import Array, Sparse
 from distcluster.base.estimator import Estimator
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
+from distcluster.metrics.agreement import contingency, mutual_information, rand_index
 from distcluster.storage.rows import Rows
 
 
@@ -21,10 +22,7 @@ class Contingency:
     @classmethod
     def of(cls, k: int, classes: int, labels: Array, truth: Array | None = None) -> Contingency:
         table = sp.csr_array((k, classes), dtype=np.int64)
-        if truth is not None:
-            both = (labels >= 0) & (truth >= 0)
-            ones = np.ones(np.count_nonzero(both), np.int64)
-            table = sp.csr_array((ones, (labels[both], truth[both])), shape=table.shape)
+        table = table if truth is None else contingency((k, classes), labels, truth)
         return cls(np.bincount(labels + 1, minlength=k + 1)[1:], table)
 
     def merge(self, other: Contingency) -> Contingency:
@@ -34,26 +32,12 @@ class Contingency:
         """The adjusted Rand index, normalised mutual information and purity, as scikit-learn's."""
         if not (n := int(self.table.sum())):
             return None
-        counts = self.table.data, self.table.sum(axis=1), self.table.sum(axis=0)
-        both, ours, theirs = map(_pairs, counts)
-        chance = ours * theirs / max(_pairs(np.array([n])), 1)
-        room = (ours + theirs) / 2 - chance
-        joint, *margins = map(_entropy, counts)
         return {
-            "ari": (both - chance) / room if room else 1.0,
-            "nmi": max(0.0, 2 - 2 * joint / sum(margins)) if sum(margins) else 1.0,
+            "ari": rand_index(self.table),
+            "nmi": mutual_information(self.table),
             "purity": float(self.table.max(axis=1).sum() / n),
             "rows": n,
         }
-
-
-def _pairs(counts: Array) -> float:
-    return float(counts @ (counts - 1.0)) / 2
-
-
-def _entropy(counts: Array) -> float:
-    shares = counts[counts > 0] / counts.sum()
-    return -float(shares @ np.log(shares))
 
 
 def tally(runtime: Runtime, dataset: Dataset, model: Estimator, labels: Rows) -> Contingency:

@@ -59,7 +59,8 @@ def report(source: str | os.PathLike[str] | Estimator, X: Any = None) -> Report:
     source : path, URL or estimator
         A run that the `distcluster` command finished, or a fitted model.
     X : optional
-        With a model, the input that it was fitted on. It is read once more.
+        With a model, the rows to describe. For a spectral or a capped model, as many rows as it was
+        fitted on are taken to be those.
 
     Examples
     --------
@@ -81,13 +82,16 @@ def report(source: str | os.PathLike[str] | Estimator, X: Any = None) -> Report:
 def _of_model(model: Estimator, X: Any) -> Report:
     check_is_fitted(model)
     if X is None or not hasattr(model, "fit_predict"):
-        raise ValueError("A report needs a model that clusters, and the X that it was fitted on.")
+        raise ValueError("A report needs a model that clusters, and the rows X to describe.")
     with model._runtime() as runtime:
         featured = getattr(model, "affinity_", None) != "precomputed"
         dataset = model._open(runtime, X) if featured else open_dataset(X, runtime)
         if not (featured or hasattr(model, "embedding_")):
             raise ValueError("This model was saved without the embedding that a report draws.")
-        names = ["labels"] * hasattr(model, "labels_") + ["embedding"] * (not featured)
+        # These two may give a row of the fit another label than `predict` does.
+        own = hasattr(model, "affinity_") or getattr(model, "max_cluster_size", None) is not None
+        own = own and (not featured or model.labels_.size == dataset.n_samples)
+        names = ["labels"] * own + ["embedding"] * (not featured)
         results = {name: flat_rows(runtime, name, getattr(model, f"{name}_")) for name in names}
         if results and (n := results["labels"].shape[0]) != dataset.n_samples:
             raise ValueError(

@@ -10,11 +10,13 @@ from sklearn.utils.extmath import randomized_svd
 
 from distcluster.arrays import Array, Block
 from distcluster.base.estimator import Estimator
+from distcluster.base.missing import filled
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.report import profile
 from distcluster.report.contingency import tally
 from distcluster.report.sample import draw
+from distcluster.report.scene import thumbnail
 from distcluster.report.summary import Summary, plain, summarize, summarize_fit
 from distcluster.simd.frame import dense
 from distcluster.storage.rows import Rows
@@ -26,7 +28,7 @@ class Findings(NamedTuple):
     labels: Rows
     summary: Summary
     profile: dict[str, Any]
-    """The sample's `points` and `labels`, any `edges` among them, and `facts` as JSON text."""
+    """The sample's `points` and `labels`, any `edges` or `map`, and `facts` as JSON text."""
     digest: str | None
     """A fingerprint of the dataset's rows, if they had to be read."""
 
@@ -46,8 +48,9 @@ def examine(
     counted = tally(runtime, dataset, model, labels)
     described = profile.worth_describing(counted.sizes)
     rows = dataset.rows if featured else results["embedding"]
-    sample = draw(runtime, rows, labels, counted.sizes, described)
-    points = _reduced(_as_seen(model, sample.rows) if featured else sample.rows)
+    sample = draw(runtime, rows, labels, counted.sizes, described, dataset.sample_weight)
+    whole = filled(np.nan_to_num(sample.statistics.overall()[0]), sample.rows)  # To be placed.
+    points = _reduced(_as_seen(model, whole) if featured else whole)
 
     facts: dict[str, Any] = {"clusters": [{} for _ in described]}
     edges = np.empty((0, 2), np.int32)
@@ -66,8 +69,10 @@ def examine(
         "own_axes": featured and rows.width <= 2,
     }
     if facts["own_axes"]:
-        points = dense(sample.rows).astype(np.float64)
+        points = dense(whole).astype(np.float64)
     kept = {"points": points, "labels": sample.labels, "edges": edges}
+    if dataset.layout and (picture := thumbnail(runtime, dataset.layout, labels)) is not None:
+        kept["map"] = picture
     summary = summarize(runtime, dataset, model, counted) | summarize_fit(model)
     return Findings(
         labels,

@@ -12,6 +12,7 @@ from distcluster.report import charts, phrases
 from distcluster.report.charts import Curve, Picture
 from distcluster.report.layout import flatten
 from distcluster.report.profile import Facts
+from distcluster.report.scene import as_image
 from distcluster.report.summary import Summary
 from distcluster.spectral.embedding import CLEAR_GAP, gap_after
 
@@ -44,6 +45,7 @@ def render(summary: Summary, profile: Mapping[str, Any], stamp: str) -> str:
         clusters=clusters,
         partial=len(clusters) < np.count_nonzero(sizes),
         size_steps=charts.size_steps(sizes),
+        scene=as_image(profile["map"]) if "map" in profile else None,
         shown=len(profile["labels"]),
         **_picture(facts, profile),
         **_evidence(summary, facts),

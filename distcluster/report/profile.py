@@ -10,6 +10,7 @@ from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import reduce_at
 from distcluster.io.dataset import Dataset, id_texts
+from distcluster.metrics.kernels.clusters import MEAN, WEIGHT
 from distcluster.report.contingency import Contingency
 from distcluster.report.sample import Sample
 from distcluster.simd.frame import dense
@@ -48,19 +49,21 @@ def by_columns(
     dataset: Dataset, sample: Sample, points: Array, described: Array, sizes: Array
 ) -> Facts:
     """Compare each cluster's means with those of all rows, in standard deviations."""
-    overall, spread = sample.columns.mean, np.sqrt(sample.columns.variance)
-    unit = np.where(spread > 1e-12 * abs(overall), spread, np.inf)
+    (overall, variance), (slots, values) = sample.statistics.overall(), sample.statistics
+    unit = np.where((spread := np.sqrt(variance)) > 1e-12 * abs(overall), spread, np.inf)
 
-    def means_of(i: int) -> Array:  # One at a time, since sparse rows may be very wide.
-        return np.asarray(dense(sample.sums[i : i + 1])[0] / sizes[described[i]])
+    def means_of(i: int) -> Array:
+        own = values[slots == i].sum(axis=0)  # Its rows may all have no weight.
+        return np.where(own[WEIGHT] > 0, own[MEAN], np.nan)
 
     explained = np.zeros(len(unit))
     for i, label in enumerate(described):
-        explained += sizes[label] * ((means_of(i) - overall) / unit) ** 2
+        explained += sizes[label] * np.nan_to_num((means_of(i) - overall) / unit) ** 2
     table = np.sort(_largest(explained, COLUMNS))
 
     def column(j: int) -> Facts:
         name = dataset.feature_names[j] if dataset.feature_names else f"column {j}"
+        name += f" ({dataset.units[j]})" if j in dataset.units else ""
         return {"name": name, "overall": overall[j], "spread": spread[j]}
 
     def compared(means: Array, j: int) -> Facts:

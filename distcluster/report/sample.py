@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import scipy.sparse as sp
 
 from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
+from distcluster.metrics.kernels.clusters import Statistics
 from distcluster.simd.casts import widen
-from distcluster.simd.columns import Columns
 from distcluster.storage.record import fingerprint
 from distcluster.storage.rows import BLOCK_VALUES, Rows, Span, stack
 
@@ -25,8 +24,8 @@ class Sample:
     positions: Array  # (s,)
     labels: Array  # (s,)
     parts: list[Block]
-    columns: Columns
-    sums: Block  # (described, d), sparse if the rows are
+    statistics: Statistics
+    """Of each cluster that is described, by its place among them, and then of all others."""
     digest: str
     """The same as `survey.digest` of the rows, which saves a pass for that alone."""
 
@@ -35,8 +34,7 @@ class Sample:
             np.concatenate([self.positions, other.positions]),
             np.concatenate([self.labels, other.labels]),
             self.parts + other.parts,
-            self.columns.merge(other.columns),
-            self.sums + other.sums,
+            self.statistics.merge(other.statistics),
             fingerprint(self.digest, other.digest),
         )
 
@@ -45,7 +43,9 @@ class Sample:
         return stack(self.parts)
 
 
-def draw(runtime: Runtime, rows: Rows, labels: Rows, sizes: Array, described: Array) -> Sample:
+def draw(
+    runtime: Runtime, rows: Rows, labels: Rows, sizes: Array, described: Array, weights: Rows | None
+) -> Sample:
     # A sparse grid's step follows the number of values that a row really has.
     width = min(rows.width, BLOCK_VALUES // rows.grid.step) if rows.sparse else rows.width
     wanted = min(SAMPLE_ROWS, max(100, SAMPLE_VALUES // max(width, 1)))
@@ -53,24 +53,22 @@ def draw(runtime: Runtime, rows: Rows, labels: Rows, sizes: Array, described: Ar
     least = max(10, LEAST_OF_A_CLUSTER * wanted)
     rates[described], rates[-1] = np.maximum(rates[0], least / sizes[described]), 0
     slots = np.full(len(rates), len(described))
-    slots[described] = np.arange(len(described))
-    inputs = rows.grid, rows, labels
-    kernel = partial(_draw, rates, slots, len(described))
+    slots[described], slots[-1] = np.arange(len(described)), -1
+    inputs = rows.grid, rows, labels, *filter(None, [weights])
+    kernel = partial(_draw, rates, slots)
     sample: Sample = runtime.run("sample", kernel, *inputs, merge=Sample.merge)
     return sample
 
 
 def _draw(
-    rates: Array, slots: Array, count: int, span: Span, block: Block, labels: Array
+    rates: Array,
+    slots: Array,
+    span: Span,
+    block: Block,
+    labels: Array,
+    weights: Array | None = None,
 ) -> Sample:
     digest, block, b = fingerprint(block), widen(block), len(labels)
     chosen = np.flatnonzero(np.random.default_rng(span.number).random(b) < rates[labels])
-    # Rows of other clusters, and those with missing values, are summed into a spare slot.
-    members = sp.csc_array((np.ones(b), slots[labels], np.arange(b + 1)), shape=(count + 1, b))
-    complete = block if labels.min() >= 0 else block[np.flatnonzero(labels >= 0)]
-    zeros = np.zeros(block.shape[1])
-    columns = Columns.of(complete, None) if complete.shape[0] else Columns(0.0, zeros, zeros)
-    sums = (members.tocsr() if sp.issparse(block) else members) @ block
-    return Sample(
-        span.start + chosen, labels[chosen], [block[chosen]], columns, sums[:count], digest
-    )
+    statistics = Statistics.of(block, slots[labels], weights)
+    return Sample(span.start + chosen, labels[chosen], [block[chosen]], statistics, digest)

@@ -99,6 +99,8 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
             runtime, Solver(Goal(k, k, tol, self.max_iter), self.seed_, *power), style, **route
         )
         self.affinity_ = self._choose_affinity(dataset)
+        if dataset.sample_weight:
+            raise ValueError("Spectral clustering takes no weights, so weight_column cannot apply.")
         restore: Callable[[Rows], Rows] = lambda rows: rows  # noqa: E731
         if self.affinity_ == "precomputed":
             require_enough(dataset.n_samples, name, max(k, least, 2))

@@ -43,19 +43,19 @@ def named_variables(variables: Sequence[Any], names: Sequence[str]) -> list[Any]
 
 
 def matched(
-    names: list[str] | None, fitted: Sequence[str] | None
+    names: list[str] | None, fitted: Sequence[str] | None, what: str = "cube", parts: str = "bands"
 ) -> tuple[list[str] | None, slice | list[int]]:
     """Return the names of the columns to take, and their places."""
     if names is None or fitted is None or names == list(fitted):
         return names, slice(None)
     places = {name: place for place, name in enumerate(names)}
     if absent := [name for name in fitted if name not in places]:
-        problem = f"The cube lacks {listing(absent)}, which the model was fitted on"
+        problem = f"The {what} lacks {listing(absent)}, which the model was fitted on"
     elif len(places) < len(names) or len(set(fitted)) < len(fitted):
-        problem = "The cube's bands cannot be matched to the model's, since a name is repeated"
+        problem = f"The {what}'s {parts} cannot be matched to the model's, as a name is repeated"
     else:
         return list(fitted), [places[name] for name in fitted]
     raise ValueError(
-        f"{problem}. Its bands are {listing(names)}. Give it the coordinates of the fit, or to go "
-        "by position, pass a plain array with axis numbers as feature_dims."
+        f"{problem}. Its {parts} are {listing(names)}. Give it the names of the fit or, to go by "
+        f"position, pass a plain array{' with axis numbers as feature_dims' * (what == 'cube')}."
     )

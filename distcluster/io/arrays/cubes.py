@@ -90,7 +90,11 @@ def open_cube(
             for k, v in variables[0].coords.items()
             if set(v.dims) <= set(kept)
         }
-        layout = Layout(layout.shape, kept, coords)
+        mapping = variables[0].attrs.get("grid_mapping")
+        if mapping in getattr(X, "data_vars", ()):
+            coords[mapping] = X[mapping].variable.compute()
+        texts = (x.attrs.get(name) for x in coords.values() for name in ("crs_wkt", "spatial_ref"))
+        layout = Layout(layout.shape, kept, coords, next(filter(None, texts), None))
     n, width = math.prod(layout.shape), math.prod(shape[axis] for axis in axes)
     names, columns = matched(names, fitted_names)
     slab = dict(zip(others, _slab(layout.shape, width * len(arrays)), strict=True))
@@ -102,8 +106,12 @@ def open_cube(
         parts = [_values(x, chunks if lazy else None, options, runtime) for x in arrays]
     notes = list(dict.fromkeys(note for _, notes in parts for note in notes))
     description = {"format": "cube", "map_shape": list(layout.shape), "map_dims": layout.dims}
+    units = np.repeat(
+        [str(getattr(x, "attrs", {}).get("units", "")) if labelled else "" for x in arrays], width
+    )
+    about = {"units": {j: unit for j, unit in enumerate(units[columns].tolist()) if unit}}
     dataset = partial(
-        Dataset, feature_names=names, notes=notes, layout=layout, description=description
+        Dataset, feature_names=names, notes=notes, layout=layout, description=description, **about
     )
     if lazy and not hasattr(parts[0][0], "reshape"):
         raise ValueError("Dask cannot flatten a cube while its array.query-planning is on.")

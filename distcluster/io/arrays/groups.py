@@ -1,13 +1,17 @@
-"""Picks a matrix out of a Zarr or HDF5 group: an array, or a CSR group as AnnData stores it."""
+"""Picks a matrix out of a Zarr or HDF5 group: an array, or a sparse group as AnnData stores it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from distcluster.arrays import is_a
+from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.stored import Stored, is_stored_array
+from distcluster.io.arrays.transposing import transposed
 from distcluster.io.blocks import CsrRows
+from distcluster.io.keeping import sparse_rows
 from distcluster.io.options import Options, flag
+from distcluster.storage.rows import Rows
 from distcluster.storage.zarr_rows import CSR_PARTS
 
 MOST_CHOICES = 30  # More would bury the message.
@@ -27,7 +31,7 @@ def only_choice(shapes: Mapping[str, tuple[int, ...]], key: str | None, name: st
     raise ValueError(f"{name} {problem}. Pick one with {flag('key')}: {choices}.")
 
 
-def pick(group: Any, options: Options, name: str) -> tuple[Any, str]:
+def pick(group: Any, options: Options, name: str, runtime: Runtime) -> tuple[Any, str]:
     """Return an array or sparse rows, and its key."""
     key = options.key
     with _reading(group, name):
@@ -40,7 +44,7 @@ def pick(group: Any, options: Options, name: str) -> tuple[Any, str]:
         if is_stored_array(node):
             return node, key
         parts = [node[part] for part in CSR_PARTS]
-    return _sparse_rows(node, parts, f"{name}: {key}", options.fill_absent), key
+    return _sparse_rows(node, parts, f"{name}: {key}", options.fill_absent, runtime), key
 
 
 def _reading(group: Any, name: str) -> AbstractContextManager[None]:
@@ -85,14 +89,17 @@ def check_csr(shape: Sequence[int], parts: Sequence[Any], name: str) -> None:
         raise ValueError(f"{name} is damaged: its arrays do not fit the shape {tuple(shape)}.")
 
 
-def _sparse_rows(group: Any, parts: list[Any], name: str, fill_absent: bool) -> CsrRows:
+def _sparse_rows(
+    group: Any, parts: list[Any], name: str, fill_absent: bool, runtime: Runtime
+) -> Rows:
     kind, shape = str(_attribute(group, "encoding-type", "h5sparse_format")), _shape(group)
-    # The three arrays alone could as well be CSC, which would be read transposed.
-    if "csr" not in kind or len(shape) != 2:
+    # The three arrays alone could be either, and the wrong guess would read them transposed.
+    if not ("csr" in kind or "csc" in kind) or len(shape) != 2:
         raise ValueError(
-            f"{name} is not marked as CSR, with the attributes encoding-type='csr_matrix' and "
-            "shape. Save it again after tocsr()."
+            f"{name} is not marked as CSR or CSC, with the attributes shape and encoding-type, "
+            "such as 'csr_matrix'."
         )
+    shape = shape[::-1] if "csc" in kind else shape
     check_csr(shape, parts, name)
     data = Stored.of(parts[0], name, fill_absent)
     # Chunks of indices that are all 0 are common, and their loss shows in other ways.
@@ -102,4 +109,6 @@ def _sparse_rows(group: Any, parts: list[Any], name: str, fill_absent: bool) -> 
     rows.doubtful = any(Stored.of(part, name, fill_absent=False).absence for part in parts[1:])
     if rows.doubtful and indptr.read(shape[0], shape[0] + 1)[0] != rows.nnz:
         raise ValueError(f"{name} is damaged: the last chunk of its indptr is not stored.")
+    if "csc" in kind:
+        return transposed(sparse_rows(rows, runtime) if rows.in_memory else rows, rows.nnz, runtime)
     return rows

@@ -56,7 +56,11 @@ def open_netcdf(
     from distcluster.io.arrays.cubes import open_cube, open_xarray
 
     with open_xarray(files[0], kind) as cube:
-        return open_cube(cube, options, runtime, names, private=files[0].url is None)
+        dataset = open_cube(cube, options, runtime, names, private=files[0].url is None)
+        marks = {key for variable in cube.data_vars.values() for key in variable.encoding}
+    # Zarr has a fill value whether or not the writer meant anything by it.
+    masked = kind != "zarr" and not marks.isdisjoint(("_FillValue", "missing_value"))
+    return dataclasses.replace(dataset, masked=masked)
 
 
 def _names_dimensions(options: Options) -> bool:

@@ -1,5 +1,6 @@
 """Edge lists and adjacency matrices, as pairs of node numbers."""
 
+import dataclasses
 import operator
 import re
 from collections.abc import Sequence
@@ -80,7 +81,8 @@ def matrix_edges(rows: Rows, name: str, runtime: Runtime, first: int = 0) -> Par
         require_adjacency(rows.shape, name, runtime)
         kernel = partial(_entries, runtime.keeper(2 * len(rows.grid)), name)
         parts = runtime.run("read", kernel, rows.grid, rows, merge=operator.add)
-        return adjacency_edges(parts, range(first, first + rows.shape[0]), name, runtime)
+        parsed = adjacency_edges(parts, range(first, first + rows.shape[0]), name, runtime)
+        return dataclasses.replace(parsed, description={"symmetry": "general"})
     pieces = [Piece(name, partial(_as_table, rows, a, b), rows.in_memory) for _, a, b in rows.grid]
     table = Table(name, _as_table(rows, 0, 1), lambda *_: pieces, named=False)
     return table_edges(table, Options(), runtime)
@@ -130,7 +132,7 @@ def _is_padding(column: Any) -> bool:
 
 def table_edges(table: Table, options: Options, runtime: Runtime) -> Parsed:
     """Read a table of edges, whose nodes are numbered in the order of their ids."""
-    for option in ("keep_columns", "id_column", "truth"):
+    for option in ("keep_columns", "id_column", "truth", "categories", "weight_column"):
         if getattr(options, option) is not None:
             raise ValueError(f"{flag(option)} does not apply to a graph, whose rows are edges.")
     if not len(table.sample):

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distcluster.arrays import Array
+from distcluster.arrays import Array, Sparse
 from distcluster.io.options import Options, flag
+from distcluster.io.tables import vectors
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "?")
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -125,9 +126,34 @@ def has_one_unit(text: Any) -> bool:
     return len(units) > 0.9 * len(found) and len(units.unique()) == 1
 
 
+def holds_vectors(column: Any, evenly: bool = False) -> bool:
+    """Whether it is text such as "[0.1, 0.2]". Lists of ids or tags are seldom `evenly` long."""
+    if not is_text(column.type):
+        return False
+    text = tidy(column if evenly else column[:64]).drop_null()
+    text = text if len(text) or evenly else tidy(column).drop_null()
+    if not (vectors.are_written(text) and evenly):
+        return vectors.are_written(text)
+    lengths = pc.list_value_length(vectors.from_text(text[:100])).drop_null().to_numpy()
+    return bool(np.mean(lengths == np.median(lengths)) > 0.9)
+
+
+def spark_vectors(column: Any, name: str, width: int | None = None) -> Sparse:
+    try:
+        return vectors.from_spark(decoded(column), width)
+    except vectors.VectorError as error:
+        raise CellError(int(error.row), f"column {name!r} has {error.text}.") from None
+
+
 def numbers(column: Any, name: str, options: Options) -> Array:
     """Return a column as (b,) or, if it holds lists, (b, width), with NaN where it is null."""
     column = decoded(column)
+    if vectors.is_spark(column.type):
+        values = spark_vectors(column, name).toarray()
+        values[column.is_null().to_numpy(zero_copy_only=False)] = np.nan
+        return np.asarray(values)
+    if holds_vectors(column):
+        column, options = vectors.from_text(tidy(column)), Options()
     if is_list(column.type):
         return _vectors(column, name, options)
     if is_text(column.type):
@@ -148,7 +174,11 @@ def _vectors(column: Any, name: str, options: Options) -> Array:
     if (odd := present & (lengths != width)).any():
         row = int(odd.argmax())
         raise CellError(row, f"column {name!r} has a list of {lengths[row]} values, not {width}.")
-    values = numbers(column.flatten(), name, options)
+    try:
+        values = numbers(column.flatten(), name, options)
+    except CellError as error:
+        row = np.searchsorted(np.cumsum(lengths), error.row, "right")
+        raise CellError(int(row), error.text) from None
     width *= int(np.prod(values.shape[1:]))
     if present.all():
         return values.reshape(len(column), width)

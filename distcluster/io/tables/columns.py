@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distcluster.io.options import Options, flag, listing
-from distcluster.io.tables import cells
+from distcluster.io.options import Encoding, Options, flag, listing
+from distcluster.io.tables import cells, vectors
 from distcluster.io.tables.pieces import Piece
 
 SAMPLE_ROWS = 10_000
@@ -52,6 +52,9 @@ class Table:
     """Whether it is better to read these columns again when they are needed than to copy them."""
     notes: list[str] = field(default_factory=list)
     description: dict[str, Any] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    marks: Mapping[str, Any] = field(default_factory=dict)
+    """The options `decimal` and `thousands`, as the first rows show them."""
 
     def find(self, names: Iterable[str], asker: str) -> list[str]:
         """Return the table's own spelling of each name."""
@@ -83,6 +86,19 @@ class Plan:
     notes: list[str]
     guessed: dict[str, str]
     """The part of `left_out` that the user had no say in."""
+    categories: list[str]
+    """The part of `features` that holds categories."""
+    weight: str | None
+
+
+def saved_index(schema: Any) -> list[str]:
+    saved = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in saved if isinstance(name, str)]
+
+
+def units_of(schema: Any) -> dict[str, str]:
+    noted = ((x.name, (x.metadata or {}).get(key)) for x in schema for key in (b"unit", b"units"))
+    return {name: unit.decode(errors="replace") for name, unit in noted if unit}
 
 
 def _spelling(name: str) -> str:
@@ -99,23 +115,32 @@ def choose(table: Table, options: Options, fitted_names: Sequence[str] | None) -
         raise ValueError(f"{table.name} has no rows.")
     roles = {
         role: table.find([name], flag(role))[0]
-        for role in ("id_column", "truth")
+        for role in ("id_column", "truth", "weight_column")
         if (name := getattr(options, role)) is not None
     }
+    fitted = options.fitted
+    if fitted and fitted.weight_column in table.sample.column_names:
+        roles.setdefault("weight_column", fitted.weight_column)
+    if fitted and table.named:
+        categories = table.find(list(fitted.levels), "the model")
+    else:
+        categories = table.find(options.categories or (), flag("categories"))
     reasons = dict.fromkeys(table.find(options.exclude or (), flag("exclude")), "excluded")
     reasons |= {name: f"the {role.removesuffix('_column')}" for role, name in roles.items()}
     guessed: dict[str, str] = {}
     if fitted_names is not None and table.named:
-        features = table.find(_columns_behind(fitted_names, table), "the model")
+        features = table.find(_columns_behind(fitted_names, table, fitted), "the model")
     elif options.columns is not None:
         features = table.find(options.columns, flag("columns"))
         check_names(features, flag("columns"))
-        if clash := [name for name in features if name in reasons]:
-            raise ValueError(f"Column {clash[0]!r} cannot be a feature: it is {reasons[clash[0]]}.")
+        features = list(dict.fromkeys([*features, *categories]))
     else:
         free = [name for name in table.sample.column_names if name not in reasons]
-        guessed = {name: why for name in free if (why := _objection(table, name, options))}
+        unknown = [name for name in free if name not in categories]
+        guessed = {name: why for name in unknown if (why := _objection(table, name, options))}
         features = [name for name in free if name not in guessed]
+    if fitted_names is None and (clash := [x for x in (*features, *categories) if x in reasons]):
+        raise ValueError(f"Column {clash[0]!r} cannot be a feature: it is {reasons[clash[0]]}.")
     if not features:
         found = "; ".join(f"{name!r} is {why}" for name, why in [*(reasons | guessed).items()][:8])
         way = flag("columns") + ("" if table.typed else f", or set the {flag('delimiter')}")
@@ -132,15 +157,20 @@ def choose(table: Table, options: Options, fitted_names: Sequence[str] | None) -
         for reason in dict.fromkeys(guessed.values())
     ]
     kept = list(dict.fromkeys(table.find(options.keep_columns or (), flag("keep_columns"))))
-    return Plan(
-        features, roles.get("id_column"), roles.get("truth"), kept, left_out, notes, guessed
-    )
+    ids, truth, weight = map(roles.get, ("id_column", "truth", "weight_column"))
+    return Plan(features, ids, truth, kept, left_out, notes, guessed, categories, weight)
 
 
-def _columns_behind(fitted_names: Sequence[str], table: Table) -> list[str]:
+def _columns_behind(
+    fitted_names: Sequence[str], table: Table, fitted: Encoding | None
+) -> list[str]:
     """A column of lists gave the features `name[0]`, `name[1]` and so on."""
     present = set(table.sample.column_names)
-    names = (x if x in present else re.sub(r"\[\d+\]$", "", x) for x in fitted_names)
+    levels = fitted.levels if fitted else {}
+    coded = {f"{name}={value}": name for name, values in levels.items() for value in values}
+    names = (
+        coded.get(x) or (x if x in present else re.sub(r"\[\d+\]$", "", x)) for x in fitted_names
+    )
     return list(dict.fromkeys(names))
 
 
@@ -164,6 +194,8 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
     kind = column.type
     if len(column) > 1 and pc.all(cells.blank(column)).as_py():
         return "empty"
+    if vectors.is_spark(kind) or cells.holds_vectors(column, evenly=True):
+        return None
     if cells.is_text(kind) and (floats := cells.plain_floats(column, options)) is not None:
         if table.typed:
             return "text"

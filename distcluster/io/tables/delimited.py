@@ -16,7 +16,7 @@ from distcluster.io.files import PIECE_BYTES, File, per_file
 from distcluster.io.options import Options, flag, listing
 from distcluster.io.tables import cells
 from distcluster.io.tables.columns import SAMPLE_ROWS, Table
-from distcluster.io.tables.dialect import COMMENT, Dialect, detect, is_empty
+from distcluster.io.tables.dialect import COMMENT, Dialect, detect, is_empty, with_decimal_commas
 from distcluster.io.tables.pieces import Piece
 from distcluster.io.tables.text import Lines, Stretch, cut, read_lines, row_pattern, single_spaced
 
@@ -45,7 +45,13 @@ def delimited_table(files: Sequence[File], options: Options, runtime: Runtime) -
         sample = pa.concat_tables(samples)
         if len(sample) >= SAMPLE_ROWS or sample.nbytes > PIECE_BYTES // 2:
             break
-    sample = sample.slice(0, SAMPLE_ROWS)
+    sample, notes = sample.slice(0, SAMPLE_ROWS), first.notes
+    if first.delimiter != "," and options.decimal is None and options.thousands != ",":
+        found = with_decimal_commas(sample, options)
+        options, notes = (
+            found or options,
+            notes + ["Commas were taken to mark decimals."] * bool(found),
+        )
 
     def pieces(numeric: Sequence[str], written: Sequence[str]) -> list[Piece]:
         types = {name: _quickest_type(sample[name], options) for name in numeric}
@@ -60,8 +66,9 @@ def delimited_table(files: Sequence[File], options: Options, runtime: Runtime) -
         typed=False,
         named=first.named,
         files=[file.name for file in files],
-        notes=first.notes,
+        notes=notes,
         description=description,
+        marks={"decimal": options.decimal, "thousands": options.thousands},
     )
 
 
@@ -150,7 +157,7 @@ def _head(lines: Lines) -> Lines:
 
 def _quickest_type(sample: Any, options: Options) -> Any:
     """Floats, unless this column's cells show that Arrow could not parse them."""
-    if options.thousands:
+    if options.thousands or cells.holds_vectors(cells.decoded(sample)):
         return pa.string()
     plain = cells.plain_floats(sample[:100], options) is not None
     odd = not plain and pc.any(pc.match_substring_regex(sample[:100], "(?i)true|false|−")).as_py()

@@ -7,11 +7,13 @@ import os
 import re
 import tempfile
 from collections import Counter
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import pyarrow.compute as pc
 
 from distcluster.io.options import Options, flag
-from distcluster.io.tables.cells import is_number_like
+from distcluster.io.tables.cells import decoded, is_number_like, share_of_numbers, tidy
 from distcluster.io.tables.columns import check_names
 from distcluster.io.tables.header import column_names, is_header, names_from_above
 from distcluster.io.tables.text import Lines, single_spaced
@@ -90,8 +92,8 @@ def detect(first: Lines, options: Options, known: Dialect | None = None) -> Dial
         return None
     above, (top, *below) = _split_titles(records, options)
     rows = [record.cells for record in (top, *below)]
-    if options.delimiter is None and delimiter == ",":
-        _check_commas(rows, name)
+    if options.delimiter is None and delimiter == "," and (mark := _hidden_delimiter(rows, name)):
+        return detect(first, replace(options, delimiter=mark), known)
     if known and (not known.named or sorted(column_names(top.cells)) == sorted(known.names)):
         verdict: bool | None = known.named
     else:
@@ -217,16 +219,37 @@ def _check_titles(titles: list[_Record], width: int, name: str) -> None:
             )
 
 
-def _check_commas(rows: list[list[str]], name: str) -> None:
+def _hidden_delimiter(rows: list[list[str]], name: str) -> str | None:
     """`1,5;2,5` splits evenly at its commas too, though a header above it would not."""
     if not any(map(is_number_like, rows[0])):
-        return
+        return None
     for column in zip(*rows, strict=True):
         found = [re.fullmatch(r"\d+(?:[eE][-+]?\d+)?([;\t| ])[-+;\t| \d]*\d", x) for x in column]
         found = found if any(found) else [re.search(r"([;\t])-?\d+$", x) for x in column]
         marks = [match[1] for match in found if match]
         if 2 * len(marks) > len(column):
+            if len({",".join(row).count(marks[0]) for row in rows}) == 1 and marks[0] in ";\t":
+                return str(marks[0])
             raise ValueError(
                 f"{name} seems to have decimal commas. If so, pass {flag('decimal', ',')} and "
                 f"{flag('delimiter', marks[0])}; if not, {flag('delimiter', ',')}."
             )
+    return None
+
+
+def with_decimal_commas(sample: Any, options: Options) -> Options | None:
+    """The options for a table whose commas must mark decimals, since they cannot mark thousands."""
+    columns = [tidy(decoded(column)).drop_null() for column in sample.itercolumns()]
+    numeric = [column for column in columns if share_of_numbers(column) >= 0.5]
+
+    def shown(pattern: str, but: str = "^$") -> bool:
+        found = (
+            pc.and_not(*(pc.match_substring_regex(x, y) for y in (pattern, but))) for x in numeric
+        )
+        return any(pc.any(matches).as_py() for matches in found)
+
+    grouped = r"^[-+−]?[1-9]\d{0,2}(%s\d{3})+(%s\d*)?$"
+    by_commas, by_points = grouped % (",", r"\."), grouped % (r"\.", ",")
+    if not shown(r"^[-+−]?[\d.]*,\d+([eE][-+]?\d+)?$", by_commas) or shown(r"\.", by_points):
+        return None
+    return replace(options, decimal=",", thousands="." if shown(r"\..*,") else options.thousands)

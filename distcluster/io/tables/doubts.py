@@ -69,7 +69,7 @@ def _doubt(table: Table, name: str) -> str | None:
         return None
     text = cells.tidy(column).drop_null()
     if _share(text, _VECTOR) >= 0.5:
-        return "It holds vectors written as text: save them as lists in Parquet, or as columns."
+        return "It holds vectors written as text: give them one length and the form [0.1, 0.2]."
     if max(map(cells.share_of_numbers, (text, text.unique()))) < DOUBTFUL_SHARE:
         return None
     if _share(text, r"^0\d+$") or _counts_rows(name, text):  # Postal codes, or a row id.

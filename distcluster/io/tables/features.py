@@ -1,6 +1,7 @@
 """Turns the pieces of a table into rows, ids and truth, in one reading at most."""
 
 import itertools
+import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,16 +11,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse as sp
 
-from distcluster.arrays import Array
+from distcluster.arrays import Array, Block, Sparse
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
-from distcluster.io.blocks import plain_dtype
+from distcluster.io.blocks import grid_for, plain_dtype
 from distcluster.io.ids import KeptIds, join_ids, keep_ids
 from distcluster.io.keeping import stacked
 from distcluster.io.options import Options, flag
 from distcluster.io.parsed import Parsed
-from distcluster.io.tables import cells
+from distcluster.io.tables import categories, cells, vectors
 from distcluster.io.tables.columns import Plan, Table, choose, has_name_of_id, is_saved_index
 from distcluster.io.tables.doubts import doubts, holds_numbers
 from distcluster.io.tables.filters import no_rows
@@ -27,6 +29,8 @@ from distcluster.io.tables.in_place import TableRows
 from distcluster.io.tables.pieces import convert_pieces
 from distcluster.io.tables.truth import Classes, join_truth, keep_classes
 from distcluster.storage.rows import MemoryRows, Rows
+
+SPARSE_SHARE = 0.25  # With more of their values present, vectors take little more room when dense.
 
 
 @dataclass(frozen=True)
@@ -37,25 +41,45 @@ class Features:
     names: list[str]
     dtype: np.dtype[Any]
     options: Options
+    levels: Mapping[str, list[str]]
+    sparse: bool
 
     @classmethod
-    def of(cls, table: Table, plan: Plan, options: Options) -> Features:
-        columns = {name: _first_numbers(table, name, options) for name in plan.features}
+    def of(
+        cls, table: Table, plan: Plan, options: Options, levels: Mapping[str, list[str]]
+    ) -> Features:
+        columns = {
+            x: np.empty((0, len(levels[x])), np.float32)
+            if x in levels
+            else _first_numbers(table, x, options)
+            for x in plan.features
+        }
         widths = {name: int(np.prod(values.shape[1:])) for name, values in columns.items()}
         if empty := [name for name, width in widths.items() if not width]:
             raise ValueError(f"{table.name}: column {empty[0]!r} starts with only empty lists.")
-        names = [
-            name if columns[name].ndim == 1 else f"{name}[{i}]"
-            for name, width in widths.items()
-            for i in range(width)
-        ]
+        names = []
+        for name, width in widths.items():
+            if name in levels:
+                names += [f"{name}={value}" for value in levels[name]]
+            else:
+                names += (
+                    [name] if columns[name].ndim == 1 else [f"{name}[{i}]" for i in range(width)]
+                )
         dtype = np.result_type(*{values.dtype for values in columns.values()})
         if dtype.kind != "f" and table.has_nulls(plan.features):
             dtype = np.dtype(np.float64)
-        return cls(widths, names, plain_dtype(dtype, table.name), options)
+        sparse = any(
+            sp.issparse(x) and x.nnz < SPARSE_SHARE * np.prod(x.shape) for x in columns.values()
+        )
+        return cls(widths, names, plain_dtype(dtype, table.name), options, levels, sparse)
 
-    def rows(self, table: Any) -> Array:
-        table, floats = table.select(list(self.widths)), self.dtype in ("f4", "f8")
+    def rows(self, table: Any) -> Block:
+        if self.sparse:
+            return sp.hstack(
+                [self._sparse_column(table[x], x) for x in self.widths], "csr", self.dtype
+            )
+        table = table.select(list(self.widths))
+        floats = self.dtype in ("f4", "f8") and not self.levels
         if not (floats and set(table.schema.types) == {pa.from_numpy_dtype(self.dtype)}):
             columns = [
                 self._column(table[x], x).astype(self.dtype, copy=False) for x in self.widths
@@ -69,7 +93,14 @@ class Features:
         (batch,) = table.combine_chunks().to_batches()
         return np.asarray(batch.to_tensor(null_to_nan=floats).to_numpy())
 
+    def _sparse_column(self, column: Any, name: str) -> Sparse:
+        if vectors.is_spark(column.type):
+            return cells.spark_vectors(column, name, self.widths[name])
+        return sp.csr_array(self._column(column, name))
+
     def _column(self, column: Any, name: str) -> Array:
+        if name in self.levels:
+            return categories.one_hot(column, name, self.levels[name])
         values, width = cells.numbers(column, name, self.options), self.widths[name]
         if not values.size:
             values = np.full((len(column), width), np.nan)
@@ -87,15 +118,17 @@ class Features:
         return values
 
 
-def _first_numbers(table: Table, name: str, options: Options) -> Array:
+def _first_numbers(table: Table, name: str, options: Options) -> Block:
     """A column of the sample, up to any fault. Reading the table will say which file has that."""
     column = cells.decoded(table.sample[name])
+    read = partial(cells.numbers, name=name, options=options)
+    read = partial(cells.spark_vectors, name=name) if vectors.is_spark(column.type) else read
     try:
-        return cells.numbers(column, name, options)
+        return read(column)
     except cells.CellError as error:
         if not (error.row or cells.is_text(column.type)):
             raise ValueError(f"{table.name}: {error.text}") from None
-        return cells.numbers(column[: error.row], name, options)
+        return read(column[: error.row])
 
 
 class _Part(NamedTuple):
@@ -107,6 +140,9 @@ class _Part(NamedTuple):
     filled: list[str]
     """The watched columns that have numbers here."""
     may_be_empty: bool
+    weights: Rows | None
+    unseen: dict[str, tuple[int, list[str]]]
+    entries: int
 
 
 @dataclass(frozen=True)
@@ -121,10 +157,12 @@ class _Reading:
     """The columns that were left out as empty, and may have numbers later."""
     witness: str | None
     """A column that is blank wherever a row is empty."""
+    weight: str | None
 
     @property
     def written(self) -> list[str]:
         names = *self.copied, self.truth, *self.watched, self.witness
+        names += tuple(self.features.levels if self.features else ())
         return [name for name in dict.fromkeys(names) if name is not None]
 
     def __call__(self, keep: Keeper, batch: Any) -> _Part:
@@ -136,7 +174,22 @@ class _Reading:
             None if self.truth is None else keep_classes(batch[self.truth], keep),
             [name for name in self.watched if holds_numbers(batch[name])],
             blank or (block is not None and _has_row_of_nan(block)),
+            None if self.weight is None else keep(self._weights(batch, self.weight, block)),
+            categories.unseen(batch, self.features.levels if self.features else {}),
+            getattr(block, "nnz", 0),
         )
+
+    def _weights(self, batch: Any, name: str, block: Block) -> Array:
+        assert self.features
+        weights = cells.numbers(batch[name], name, self.features.options).astype(np.float64)
+        if weights.ndim > 1:
+            raise cells.CellError(0, f"column {name!r} holds lists, not weights.")
+        if not sp.issparse(block):  # An empty row has no use for one.
+            weights[np.isnan(weights) & np.isnan(block).all(axis=1)] = 0
+        if (bad := ~((weights >= 0) & (weights < np.inf))).any():
+            text = f"column {name!r} has {weights[bad][0]}, but a weight is finite and 0 or more."
+            raise cells.CellError(int(bad.argmax()), text)
+        return weights
 
 
 def parse_table(
@@ -151,8 +204,13 @@ def parse_table(
     Rows that are best read in place come back as the "heights" that `rows_in_place` takes.
     """
     plan = choose(table, options, fitted_names)
-    features = Features.of(table, plan, options)
-    values, in_place = whole(features) if whole else None, table.in_place(plan.features)
+    if options.fitted and table.named:
+        levels = dict(zip(plan.categories, options.fitted.levels.values(), strict=True))
+    else:
+        levels = categories.find_levels(table, plan.categories, runtime)
+    features, plain = Features.of(table, plan, options, levels), not (levels or plan.weight)
+    values = whole(features) if whole and plain else None
+    in_place = plain and table.in_place(plan.features)
     telling = [x for x in plan.left_out if not (is_saved_index(table, x) or x in table.partitions)]
     telling = [x for x in plan.features if x not in table.partitions] + telling
     unsure = in_place and all(table.has_nulls([name]) for name in telling)
@@ -163,8 +221,10 @@ def parse_table(
         plan.truth,
         [x for x, why in plan.guessed.items() if why == "empty" and not has_name_of_id(x)],
         telling[0] if unsure and telling else None,
+        plan.weight,
     )
-    pieces = table.pieces(plan.features if reading.features else [], reading.written)
+    numeric = [x for x in (*plan.features, plan.weight) if x is not None and x not in levels]
+    pieces = table.pieces(numeric if reading.features else [], reading.written)
     heights, parts = table.heights or [], list[_Part]()
     if reading.features or reading.written or (values is None and not heights):
         heights, parts = convert_pieces(pieces, reading, runtime)
@@ -177,7 +237,10 @@ def parse_table(
     if values is not None:
         rows = MemoryRows(values)
     elif not in_place:
-        rows = stacked([part.rows for part in parts if part.rows], runtime, "rows")
+        entries = sum(part.entries for part in parts) if features.sparse else None
+        grid = grid_for((sum(heights), len(features.names)), entries)
+        rows = stacked([part.rows for part in parts if part.rows], runtime, "rows", grid)
+    weights = [part.weights for part in parts if part.weights]
     may_be_empty = any(part.may_be_empty for part in parts)
     may_be_empty = may_be_empty or (values is not None and _has_row_of_nan(values))
 
@@ -191,6 +254,10 @@ def parse_table(
         kept={str(i): column(name, f"kept/{i}") for i, name in enumerate(plan.kept)},
         **join_truth([part.classes for part in parts if part.classes], runtime),
         notes=table.notes + plan.notes,
+        sample_weight=stacked(weights, runtime, "sample_weight") if weights else None,
+        encoding=None if plain else json.dumps([levels, plan.weight]),
+        unseen=categories.unseen_notes([part.unseen for part in parts]),
+        units={str(j): table.units[x] for j, x in enumerate(features.names) if x in table.units},
         warnings=doubts(table, plan, {name for part in parts for name in part.filled}),
         empty=_find_empty(table, plan, telling, runtime) if may_be_empty and telling else None,
         lengths=[lengths[name] for name in dict.fromkeys(table.files)]
@@ -208,7 +275,7 @@ def parse_table(
 def rows_in_place(
     table: Table, options: Options, fitted_names: Sequence[str] | None, heights: Sequence[int]
 ) -> Rows:
-    features = Features.of(table, plan := choose(table, options, fitted_names), options)
+    features = Features.of(table, plan := choose(table, options, fitted_names), options, {})
     pieces = table.pieces(plan.features, [])
     return TableRows(pieces, heights, features.rows, len(features.names), features.dtype)
 
@@ -226,7 +293,9 @@ def _of_type(values: Any, name: str, kind: Any) -> Any:
         ) from None
 
 
-def _has_row_of_nan(block: Array) -> bool:
+def _has_row_of_nan(block: Block) -> bool:
+    if sp.issparse(block):
+        return bool(np.isnan(block.data).any())
     return bool(np.isnan(block[np.isnan(block[:, 0])]).all(axis=1).any())
 
 

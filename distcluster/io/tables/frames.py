@@ -12,7 +12,7 @@ from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.io.files import PIECE_BYTES, File
 from distcluster.io.options import Options
-from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names
+from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names, units_of
 from distcluster.io.tables.features import Features
 from distcluster.io.tables.pieces import Piece
 from distcluster.storage.store import Store
@@ -103,6 +103,7 @@ def arrow_table(stream: Any) -> Table:
         pieces,
         has_nulls=lambda names: any(table[name].null_count for name in names),
         description={"format": "arrow"},
+        units=units_of(table.schema),
     )
 
 

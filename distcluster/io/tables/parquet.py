@@ -13,9 +13,8 @@ import pyarrow.parquet as pq
 from distcluster.engine.runtime import Runtime
 from distcluster.io.files import PIECE_BYTES, File, per_file
 from distcluster.io.tables import cells
-from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names
-from distcluster.io.tables.pieces import Piece
-from distcluster.storage.outage import OutageError
+from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names, saved_index, units_of
+from distcluster.io.tables.pieces import Piece, reported
 
 LOCAL_BUFFER, REMOTE_BUFFER = 2**16, 2**20  # For each column. A request costs far more than a read.
 FETCHED_AT_ONCE = 2**25  # Remote row groups up to this size take a few requests, not one a column.
@@ -50,13 +49,11 @@ def _opened(file: File, at_once: bool = False) -> Iterator[Any]:
         source = file.path if file.is_local else stack.enter_context(file.open(cache_type="none"))
         # With a buffer, a column is read page by page, however large its row group.
         buffer, at_once = (LOCAL_BUFFER, False) if file.is_local else (REMOTE_BUFFER, at_once)
-        try:
-            with pq.ParquetFile(source, buffer_size=buffer, pre_buffer=at_once) as parquet:
-                yield parquet
-        except OutageError:
-            raise
-        except (pa.ArrowException, OSError) as error:
-            raise OSError(f"{file.name} cannot be read as Parquet: {error}") from None
+        with (
+            reported(f"{file.name} cannot be read as Parquet"),
+            pq.ParquetFile(source, buffer_size=buffer, pre_buffer=at_once) as parquet,
+        ):
+            yield parquet
 
 
 def _footer(may_pass: Callable[[Bounds], bool] | None, file: File) -> _Footer:
@@ -155,14 +152,13 @@ def parquet_table(
         kinds = {x.type for _, its in filled for x in its.schema if x.name in wanted}
         return all(cells.is_number(kind) or cells.is_list(kind) for kind in kinds)
 
-    saved = (sample.schema.pandas_metadata or {}).get("index_columns", [])
-    index = [name for name in saved if isinstance(name, str)]
     return Table(
         files[0].name,
         sample,
         pieces,
         named=named,
-        index=index,
+        index=saved_index(sample.schema),
+        units=units_of(sample.schema),
         has_nulls=lambda names: not nullable.isdisjoint(names),
         files=[file.name for file in files],
         lacking=lacking,

@@ -2,14 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
-from distcluster.io.files import PIECE_BYTES
+from distcluster.io.files import PIECE_BYTES, redact
 from distcluster.io.tables.cells import CellError
+from distcluster.storage.outage import OutageError
 
 COPIES_OF_A_BATCH = 8  # Its bytes, the parser's state, its columns and its rows, some in float64.
 
@@ -35,6 +39,17 @@ class Piece:
 
     def _mapped(self, function: Callable[[Any], Any]) -> Iterator[Any]:
         return map(function, self.batches())
+
+
+@contextmanager
+def reported(what: str, errors: Any = (pa.ArrowException, OSError)) -> Iterator[None]:
+    """Say which input a library's error is about."""
+    try:
+        yield
+    except OutageError:
+        raise
+    except errors as error:
+        raise OSError(f"{what}: {redact(str(error))}") from None
 
 
 def convert_pieces[Result](

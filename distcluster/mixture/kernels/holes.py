@@ -59,10 +59,9 @@ class Form(NamedTuple):
         return Room(
             self.whole.room(tile, summing)._replace(holes=holes),
             aligned((groups * summing, d, d, lanes), np.float64),
-            *(
-                aligned(shape, dtype, None)
-                for shape in ((d * d, lanes), (d * d, lanes), (d, lanes))
-            ),
+            aligned((d * d, lanes), dtype, None),
+            aligned((d * d, lanes), dtype, None),
+            aligned((d, lanes), dtype, None),
             np.empty(lanes),
         )
 

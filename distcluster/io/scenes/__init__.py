@@ -1,0 +1,1 @@
+"""Rasters in, and maps of labels out."""

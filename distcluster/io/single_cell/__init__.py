@@ -1,0 +1,1 @@
+"""Matrices of cells by genes."""

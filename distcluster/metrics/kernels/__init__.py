@@ -1,0 +1,1 @@
+"""Sums over one block. Nothing here knows Dask or Zarr."""
