@@ -13,6 +13,6 @@ MODULES = (
         "communities",
         "startup",
     ),
-    *("fits", "embeddings", "untidy", "methods", "interfaces", "spark"),
+    *("fits", "embeddings", "untidy", "judging", "methods", "interfaces", "spark"),
 )
 CASES = [case for name in MODULES for case in import_module(f"{__name__}.{name}").CASES]

@@ -162,14 +162,14 @@ CASES = [
         Case(
             f"lowrank/{name},{rows}",
             data,
-            [typed(kind, rows) for kind in ("lowrank", "diag", "full")],
+            [typed(kind, rows) for kind in kinds],
             [Metric("held-out log-likelihood/row", held_out)],
         )
         for name, data in (
             ("mnist", Public("real/mnist")),
             ("sentences", Embeddings(SENTENCES, 10)),
         )
-        for rows in (5000, 60_000)
+        for rows, kinds in ((5000, ["lowrank", "diag", "full"]), (60_000, ["lowrank", "diag"]))
     ),
     Case(
         "lowrank/iteration",

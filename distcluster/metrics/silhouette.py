@@ -38,7 +38,7 @@ class Estimate(float):
 class Drawn(NamedTuple):
     rows: Rows
     roles: Rows
-    """(·, 3) each row's label, the group that asks about it or -1, and a bit for each that has it."""
+    """(·, 3) a row's label, the group that asks about it or -1, and a bit for each that has it."""
 
 
 def silhouette_score(
@@ -94,7 +94,7 @@ def _draw(runtime: Runtime, rows: Rows, labels: Labels, count: int, seed: int) -
 def _draw_block(
     keep: Keeper, rates: Array, asked: float, seed: int, span: Span, block: Block, labels: Array
 ) -> list[tuple[Rows, Rows]]:
-    """Each group takes a stretch of the circle of chances, so that they overlap only if they must."""
+    """Each group takes an arc of the circle of chances, so they overlap only if they must."""
     chances, turns = np.random.default_rng([seed, span.number]).random((2, len(labels)))
     near = (GROUPS * chances % 1 < GROUPS * rates[labels]) | (turns < asked)
     chosen = np.flatnonzero(near & (labels >= 0))

@@ -16,7 +16,7 @@ from distcluster.io.tables.pieces import reported
 from distcluster.io.tables.streams import scanned_table
 
 PLAIN_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
-"""With any other, such as deletion vectors, a Parquet file does not hold just what the table has."""
+"""With any other, such as deletion vectors, the Parquet files are not just what the table has."""
 ORDER = f"Rows come as deltalake lists them, newest first. Match labels by {flag('id_column')}."
 
 
