@@ -26,7 +26,11 @@ def modularity(graph: Any, labels: Any, *, resolution: float = 1.0) -> float:
         # A whole matrix has each edge twice, but each loop once.
         loops = 2.0 if dataset.description.get("symmetry") == "general" else 1.0
         kernel, weights = partial(_sums, len(found.sizes), loops), dataset.edges.weights
-        inputs = dataset.edges.pairs, runtime.halo(found.rows), *filter(None, [weights])
+        inputs: list[Any] = [
+            dataset.edges.pairs,
+            runtime.halo(found.rows),
+            *filter(None, [weights]),
+        ]
         inside, leaving, arriving = runtime.run("modularity", kernel, *inputs, merge=np.add)
     if not (total := leaving.sum()):
         raise ValueError("No edge with any weight joins two labelled nodes.")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def draw(
     rates[described], rates[-1] = np.maximum(rates[0], least / sizes[described]), 0
     slots = np.full(len(rates), len(described))
     slots[described], slots[-1] = np.arange(len(described)), -1
-    inputs = rows.grid, rows, labels, *filter(None, [weights])
+    inputs: list[Any] = [rows.grid, rows, labels, *filter(None, [weights])]
     kernel = partial(_draw, rates, slots)
     sample: Sample = runtime.run("sample", kernel, *inputs, merge=Sample.merge)
     return sample

@@ -67,7 +67,9 @@ def arrow(path, new=pa.ipc.new_file):
 
 
 def delta(path, **configuration):
-    extra = pa.concat_tables([TABLE, TABLE.set_column(4, "note", [["gone"] * N])])
+    extra = pa.concat_tables(
+        [TABLE, TABLE.set_column(4, "note", [["gone"] * N])], promote_options="permissive"
+    )
     deltalake.write_deltalake(
         path, extra.rename_columns(list("abcdn")), configuration=configuration
     )

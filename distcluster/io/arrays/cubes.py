@@ -106,12 +106,15 @@ def open_cube(
         parts = [_values(x, chunks if lazy else None, options, runtime) for x in arrays]
     notes = list(dict.fromkeys(note for _, notes in parts for note in notes))
     description = {"format": "cube", "map_shape": list(layout.shape), "map_dims": layout.dims}
-    units = np.repeat(
-        [str(getattr(x, "attrs", {}).get("units", "")) if labelled else "" for x in arrays], width
-    )
-    about = {"units": {j: unit for j, unit in enumerate(units[columns].tolist()) if unit}}
+    stated = np.repeat([str(x.attrs.get("units", "")) if labelled else "" for x in arrays], width)
+    units = {j: unit for j, unit in enumerate(stated[columns].tolist()) if unit}
     dataset = partial(
-        Dataset, feature_names=names, notes=notes, layout=layout, description=description, **about
+        Dataset,
+        feature_names=names,
+        notes=notes,
+        layout=layout,
+        description=description,
+        units=units,
     )
     if lazy and not hasattr(parts[0][0], "reshape"):
         raise ValueError("Dask cannot flatten a cube while its array.query-planning is on.")

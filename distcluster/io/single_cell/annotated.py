@@ -33,19 +33,19 @@ def open_anndata(
         dataset = bare(getattr(matrix, "group", matrix), plain)  # A backed sparse matrix has one.
         # Labels that are a NumPy array can be put into `obs` as they are.
         dataset = dataclasses.replace(dataset, row_chunks=None)
-        cells, obs = data.obs_names, lambda: data.obs
+        cells = data.obs_names
         genes = of_genes and (data.raw if of_genes == "raw/var" else data).var_names
     else:
         has_default = options.key or "X" in data
         dataset = bare(data, dataclasses.replace(plain, key=key if has_default else None))
-        cells, obs = _index(data["obs"]), lambda: _frame(data["obs"])
+        cells = _index(data["obs"])
         genes = _index(data[of_genes]) if of_genes and has_default else None
     if dataset.n_samples != len(cells):  # The matrix of a key such as "varm/PCs".
         return dataset
     dataset.description.setdefault("key", key)
     dataset = with_names(dataset, cells, genes, fitted, runtime)
     wanted = any(getattr(options, name) for name in OBS_OPTIONS)
-    return _with_obs(dataset, obs(), options, runtime) if wanted else dataset
+    return _with_obs(dataset, _obs(data), options, runtime) if wanted else dataset
 
 
 def with_names(
@@ -86,8 +86,10 @@ def _index(frame: Any) -> Any:
     ].astype(str)
 
 
-def _frame(group: Any) -> Any:
-    return require("anndata", "A column of obs", "cells").io.read_elem(group)
+def _obs(data: Any) -> Any:
+    if is_a(data, "anndata", "AnnData"):
+        return data.obs
+    return require("anndata", "A column of obs", "cells").io.read_elem(data["obs"])
 
 
 def _with_obs(dataset: Dataset, obs: Any, options: Options, runtime: Runtime) -> Dataset:

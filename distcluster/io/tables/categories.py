@@ -65,7 +65,7 @@ def one_hot(column: Any, name: str, levels: Sequence[str]) -> Array:
     """(b, levels), with NaN for a blank, and zeros for any other value."""
     text = texts(column, name)
     places = pc.index_in(text, pa.array(levels, pa.string())).fill_null(-1).to_numpy()
-    values = (places[:, None] == np.arange(len(levels))).astype(np.float32)
+    values: Array = (places[:, None] == np.arange(len(levels))).astype(np.float32)
     values[text.is_null().to_numpy(zero_copy_only=False)] = np.nan
     return values
 

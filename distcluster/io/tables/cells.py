@@ -177,8 +177,8 @@ def _vectors(column: Any, name: str, options: Options) -> Array:
     try:
         values = numbers(column.flatten(), name, options)
     except CellError as error:
-        row = np.searchsorted(np.cumsum(lengths), error.row, "right")
-        raise CellError(int(row), error.text) from None
+        row = int(np.searchsorted(np.cumsum(lengths), error.row, "right"))
+        raise CellError(row, error.text) from None
     width *= int(np.prod(values.shape[1:]))
     if present.all():
         return values.reshape(len(column), width)

@@ -119,7 +119,7 @@ def choose(table: Table, options: Options, fitted_names: Sequence[str] | None) -
         if (name := getattr(options, role)) is not None
     }
     fitted = options.fitted
-    if fitted and fitted.weight_column in table.sample.column_names:
+    if fitted and fitted.weight_column and fitted.weight_column in table.sample.column_names:
         roles.setdefault("weight_column", fitted.weight_column)
     if fitted and table.named:
         categories = table.find(list(fitted.levels), "the model")

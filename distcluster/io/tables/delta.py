@@ -49,7 +49,7 @@ def plain_files(folder: File, log: Any) -> tuple[list[File], Partitions] | None:
 
 def scanned(folder: File, log: Any) -> Table:
     with reported(f"{folder.name} cannot be read as a Delta table", Exception):
-        reader, batches = pa.RecordBatchReader.from_stream(_scan(log, None)), []
+        reader, batches = pa.RecordBatchReader.from_stream(_scan(log, None)), list[Any]()
         while sum(map(len, batches)) < SAMPLE_ROWS and (batch := next(reader, None)) is not None:
             batches.append(batch)
     sample = pa.Table.from_batches(batches, reader.schema).slice(0, SAMPLE_ROWS)

@@ -48,7 +48,7 @@ class Features:
     def of(
         cls, table: Table, plan: Plan, options: Options, levels: Mapping[str, list[str]]
     ) -> Features:
-        columns = {
+        columns: dict[str, Block] = {
             x: np.empty((0, len(levels[x])), np.float32)
             if x in levels
             else _first_numbers(table, x, options)

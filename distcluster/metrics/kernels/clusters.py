@@ -32,7 +32,7 @@ class Statistics(NamedTuple):
         rows = slots[labels], frozen(weights, np.float64)
         for scatter in (False, True):
             if sp.issparse(block):
-                parts = map(frozen, (block.data, block.indices, block.indptr))
+                parts = frozen(block.data), frozen(block.indices), frozen(block.indptr)
                 _add_entries(*parts, *rows, scatter, values)
             else:
                 _add_rows(frozen(block), *rows, scatter, values)
