@@ -142,7 +142,9 @@ def test_every_parameter_and_option_is_a_flag(method):
     parameters = set(inspect.signature(getattr(distcluster, method.estimator)).parameters)
     declared = {flag.name for flag in method.flags + flags.PREPARATION + flags.RESOURCES}
     assert declared == parameters - {"verbose", "warm_start"}
-    assert {x.name for x in flags.READ} == {x.name for x in dataclasses.fields(Options)}
+    assert {x.name for x in flags.READ} == {x.name for x in dataclasses.fields(Options)} - {
+        "fitted"
+    }
 
 
 @pytest.mark.parametrize("method", parser.METHODS.values())

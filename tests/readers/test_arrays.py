@@ -212,7 +212,7 @@ def test_key_picks_from_a_group_as_anndata_stores_it(opened, assert_rows, X, tmp
     path, counts = tmp_path / name, sp.csr_array(X * (X > 1))
     root = zarr.open_group(path) if "zarr" in name else h5py.File(path, "w")
     create = "create_array" if "zarr" in name else "create_dataset"
-    for key, kind in (("X", "csr_matrix"), ("raw", "csc_matrix")):
+    for key, kind in (("X", "csr_matrix"), ("raw", "coo_matrix")):
         root.create_group(key).attrs.update({"encoding-type": kind, "shape": X.shape})
         for part in ("data", "indices", "indptr"):
             getattr(root[key], create)(part, data=getattr(counts, part))

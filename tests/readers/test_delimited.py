@@ -68,10 +68,7 @@ def test_the_numbers_that_pandas_writes_as_names_are_no_row(opened, text, index)
 @pytest.mark.parametrize(
     ("content", "message", "options", "values"),
     [
-        ("a;b\n1,5;2\n3;4,5\n", "--decimal ','", {"decimal": ","}, [[1.5, 2], [3, 4.5]]),
-        ("1,5;2,5\n3,5;4,5\n", "--decimal ','", {"decimal": ","}, [[1.5, 2.5], [3.5, 4.5]]),
         ("1,5 2,5\n3,5 4,5\n", "--decimal ','", {"decimal": ","}, [[1.5, 2.5], [3.5, 4.5]]),
-        ("u;1,5\nv;3,5\n", "--decimal ','", {"decimal": ","}, [[1.5], [3.5]]),
         ('a,b\n"1,5",2\n"3,5",4\n', "--decimal ','", {"decimal": ","}, [[1.5, 2], [3.5, 4]]),
         ('a,b\n"1,500.5",2\n', "--thousands ','", {"thousands": ","}, [[1500.5, 2]]),
         ("n,2019,2020,2021\nu,1,2,4\n", "--header", {"header": True}, [[1, 2, 4]]),

@@ -21,14 +21,13 @@ def assert_warned(opened, source):
 @pytest.mark.parametrize(
     "cells",
     [
-        [str(row.tolist()) for row in VALUES],
-        [str(row) for row in VALUES],
+        [str(row.tolist() * (1 + i % 3)) for i, row in enumerate(VALUES)],
         [str(list(row)) for row in VALUES],
         [" ".join(map(str, row)) for row in VALUES],
         [str({"u": float(u), "v": float(v)}) for u, v, _ in VALUES],
         ["not detected"] * 32 + list(map(str, VALUES[:8, 1])),
     ],
-    ids=["json", "numpy", "scalars", "bare", "dict", "mostly-words"],
+    ids=["uneven", "scalars", "bare", "dict", "mostly-words"],
 )
 def test_numbers_within_text(opened, as_input, cells):
     assert_warned(opened, as_input(beside_a_feature(cells)))

@@ -120,7 +120,7 @@ def test_a_file_without_the_ends_is_not_taken_for_empty_rows(opened, tmp_path):
 @pytest.mark.usefixtures("small_blocks")
 def test_a_resumed_run_knows_all_that_the_first_did(text, tmp_path, monkeypatch, limit):
     def open_in_work_dir(name):
-        path = text("a,e\n" + '1.5,"[1, 2]"\n,\n' * 20_000, name)
+        path = text("a,e\n" + '1.5,"1.5 2"\n,\n' * 20_000, name)
         with Runtime(tmp_path / "work", limit) as runtime:
             with pytest.warns(UserWarning, match="'e'"):
                 dataset = open_dataset(path, runtime)

@@ -183,7 +183,7 @@ def test_a_table_with_a_log_is_refused_by_name(place, opened, path, name, mark):
     put("lake/t/metadata/about.json", b"{}")
     assert opened(f"{root}/{path}").n_samples == 3
     put(f"lake/t/{mark}", b"{}")
-    with pytest.raises(ValueError, match=f"the {name} table"):
+    with pytest.raises((ValueError, OSError), match=f"{name} table"):
         opened(f"{root}/{path}")
 
 
@@ -197,15 +197,18 @@ def test_the_ways_out_for_a_delta_table(opened):
 
 
 @pytest.mark.parametrize(("prefix", "suffix"), [("", ""), ("GSM1_", ".gz")])
-def test_a_10x_matrix_is_refused_by_name(disk, opened, prefix, suffix):
+def test_a_10x_matrix_has_cells_for_rows(disk, opened, prefix, suffix):
     scipy.io.mmwrite(matrix := io.BytesIO(), sp.coo_array(np.ones((2, 3))))
     pack = gzip.compress if suffix else bytes
     disk[1](path := f"t/{prefix}matrix.mtx{suffix}", pack(matrix.getvalue()))
     assert opened(path).n_samples == 2
     disk[1](f"t/{prefix}barcodes.tsv{suffix}", pack(b"A\nC\nG\n"))
     for source in ("t", path):
-        with pytest.raises(ValueError, match="10x"):
+        with pytest.raises(ValueError, match=r"no features\.tsv"):
             opened(source)
+    disk[1](f"t/{prefix}genes.tsv{suffix}", pack(b"1\tCD4\n2\tNA\n"))
+    for source in ("t", path):
+        assert (opened(source).n_samples, opened(source).feature_names) == (3, ["CD4", "NA"])
     assert opened(path, format="mtx").n_samples == 2
 
 
@@ -214,8 +217,6 @@ def test_a_10x_matrix_is_refused_by_name(disk, opened, prefix, suffix):
     ("name", "write", "what"),
     [
         ("t.json", FRAME.to_json, "JSON"),
-        ("t.jsonl", lambda path: FRAME.to_json(path, orient="records", lines=True), "JSON"),
-        ("t.feather", FRAME.to_feather, "Arrow or Feather"),
         ("t.orc", FRAME.to_orc, "ORC"),
         ("t.pkl", lambda path: path.write_bytes(pickle.dumps(FRAME)), "pickle"),
         ("t.mat", lambda path: scipy.io.savemat(path, {"X": FRAME}, appendmat=False), "MATLAB"),

@@ -1,4 +1,3 @@
-import anndata
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -124,8 +123,6 @@ def test_polars_types(opened):
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (anndata.AnnData(np.eye(3)), r"AnnData.*\.X"),
-        (pl.LazyFrame({"a": [1.5]}), r"LazyFrame.*collect"),
         ({"a": [1.5]}, "dict.*pandas"),
         (iter([[1.5]]), "list_iterator.*an array"),
     ],

@@ -81,9 +81,7 @@ def _index(frame: Any) -> Any:
     """It takes no more than h5py or Zarr, so that anndata itself is seldom needed."""
     names = frame[frame.attrs["_index"]]
     names = names if hasattr(names, "dtype") else names["values"]
-    return (names.asstr() if hasattr(names, "asstr") and names.dtype.kind in "OS" else names)[
-        :
-    ].astype(str)
+    return (names.asstr() if is_a(names, "h5py", "Dataset") else names)[:].astype(object)
 
 
 def _obs(data: Any) -> Any:

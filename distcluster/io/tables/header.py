@@ -4,6 +4,7 @@ import itertools
 import re
 
 from distcluster.io.tables.cells import MISSING, is_number_like
+from distcluster.io.tables.vectors import WRITTEN
 
 _END_OF_EDGE = re.compile(
     r"(?i)[\W_]*(source|target|src|dst|dest|destination|from|to|start|end|head|tail|node|vertex|id)"
@@ -14,9 +15,9 @@ _END_OF_EDGE = re.compile(
 def is_header(top: list[str], below: list[list[str]], graph: bool) -> bool | None:
     """True if words stand over the numeric columns, False if numbers do, and None if in doubt."""
     columns = [[x for x in column if x not in MISSING] for column in zip(*below[:50], strict=True)]
-    numeric = {i: x for i, x in enumerate(columns) if 2 * sum(map(is_number_like, x)) > len(x)}
+    numeric = {i: x for i, x in enumerate(columns) if 2 * sum(map(_has_numbers, x)) > len(x)}
     heads = [top[i] for i in (numeric if below else range(len(top))) if top[i] not in MISSING]
-    values = [x for x in heads if is_number_like(x)]
+    values = [x for x in heads if _has_numbers(x)]
     if graph:  # Nodes may be words themselves.
         ends = top[1:3] if len(top) > 2 and not top[0] else top[:2]  # Past a saved index.
         return all(map(_END_OF_EDGE.fullmatch, ends)) or bool(below and heads and not values)
@@ -27,6 +28,10 @@ def is_header(top: list[str], below: list[list[str]], graph: bool) -> bool | Non
     if values == [str(i) for i in range(len(values))] and not by_chance:
         return True  # As pandas names the columns of an array.
     return None if below and (len(values) < len(heads) or _is_series(values)) else False
+
+
+def _has_numbers(cell: str) -> bool:
+    return is_number_like(cell) or re.match(WRITTEN, cell) is not None
 
 
 def _is_series(values: list[str]) -> bool:

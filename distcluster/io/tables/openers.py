@@ -18,10 +18,13 @@ PARSER_VERSION = 4  # Raise it when the same bytes give other rows, so that no r
 
 
 def open_csv(files: list[File], options: Options, runtime: Runtime, names: Names) -> Dataset:
-    from distcluster.io.tables.delimited import delimited_table
-
     options.allow("a delimited file", *TEXT_OPTIONS)
-    table = partial(delimited_table, options=options)
+
+    def table(files: list[File], runtime: Runtime) -> Table:
+        from distcluster.io.tables.delimited import delimited_table
+
+        return delimited_table(files, options, runtime)
+
     return _open_parsed(table, "csv", files, options, runtime, names)
 
 

@@ -12,7 +12,7 @@ from distcluster.arrays import Sparse
 SPARK_FIELDS = ["type", "size", "indices", "values"]
 SPARK_SPARSE = 0
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+|nan|inf(inity)?)(e[-+]?\d+)?"
-_TEXT = rf"(?i)^\s*[\[({{]\s*{_NUMBER}([\s,]+{_NUMBER})+[\s,]*[\])}}]\s*$"
+WRITTEN = rf"(?i)^\s*[\[({{]\s*{_NUMBER}([\s,]+{_NUMBER})+[\s,]*[\])}}]\s*$"
 
 
 class VectorError(ValueError):
@@ -52,7 +52,7 @@ def from_spark(column: Any, width: int | None = None) -> Sparse:
 
 def are_written(text: Any) -> bool:
     """Whether the first of these cells, which have no nulls, hold numbers between brackets."""
-    return len(text) > 0 and pc.mean(pc.match_substring_regex(text[:9], _TEXT)).as_py() > 0.5
+    return len(text) > 0 and pc.mean(pc.match_substring_regex(text[:9], WRITTEN)).as_py() > 0.5
 
 
 def from_text(text: Any) -> Any:
