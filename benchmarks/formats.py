@@ -150,7 +150,7 @@ def by_zarr(path: Path) -> int:
 def by_deltalake(path: Path) -> int:
     import deltalake
 
-    return count_batches(deltalake.DeltaTable(path).scan())
+    return count_batches(pa.RecordBatchReader.from_stream(deltalake.DeltaTable(path).scan()))
 
 
 def by_anndata(path: Path) -> Any:

@@ -221,6 +221,15 @@ def test_wide_spark_vectors_stay_sparse():
         assert_array_equal(found.whole().toarray(), np.c_[rows, rows[:, 0] + 0.5])
 
 
+def test_json_may_have_nan_as_python_writes_it_and_a_fault_has_its_line(tmp_path):
+    lines = [json.dumps({"a": x, "NaN": 2.5}) for x in (1.5, np.nan)]
+    (path := tmp_path / "x.jsonl").write_text("\n".join(lines))
+    assert_array_equal(rows_of(read(path, columns=["a", "NaN"])), [[1.5, 2.5], [np.nan, 2.5]])
+    path.write_text("\n".join([*lines, "", '{"a": 1,}']))
+    with pytest.raises(ValueError, match="line 4"):
+        rows_of(path)
+
+
 def test_numbers_under_a_late_key_are_not_dropped_in_silence(tmp_path, monkeypatch):
     monkeypatch.setattr("distcluster.io.tables.text.PIECE_BYTES", 2**14)
     lines = ['{"a": 1, "at": "2020-01-01"}'] * 20_000 + ['{"a": 2.5, "b": 3.5}']

@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from functools import partial
+from json import loads
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +19,8 @@ from distcluster.io.tables.doubts import holds_numbers
 from distcluster.io.tables.pieces import Piece, reported
 from distcluster.io.tables.text import Lines, line_pieces
 
+_NOT_FINITE = re.compile(rb'("(?:[^"\\\n]|\\.)*+")|NaN|-?Infinity')  # As Python writes them.
+
 
 def json_table(files: Sequence[File], options: Options, runtime: Runtime, chosen: bool) -> Table:
     """Unless the features have been `chosen`, numbers under a key that comes late are an error."""
@@ -28,6 +31,8 @@ def json_table(files: Sequence[File], options: Options, runtime: Runtime, chosen
             break
     with reported(f"The types of {files[0].name}'s values differ from row to row"):
         sample = pa.concat_tables(parts, promote_options="permissive").slice(0, SAMPLE_ROWS)
+    if not sample.num_columns:
+        raise ValueError(f"{files[0].name} has no rows.")
     known = None if chosen else {*sample.column_names, *(options.exclude or ())}
     sample = cells.with_constants(sample, dict.fromkeys(options.exclude or (), pa.NA))
 
@@ -62,14 +67,25 @@ def _parsed(lines: Lines, texts: Sequence[str] = ()) -> Any:
         table.validate(full=True)
     except pa.ArrowException as error:
         lines.decode()
-        cause, row = re.subn(r" in row \d+", "", str(error))[0], re.search(r"row (\d+)", str(error))
-        filled = [i for i, line in enumerate(lines.text.splitlines()) if line.strip()]
-        place = lines.place(filled[min(int(row[1]), len(filled) - 1)]) if row else lines.file.name
-        raise ValueError(
-            f"{place}: {cause.rstrip('.')}. Each line must be one object, and each key must keep "
-            "its type."
-        ) from None
+        if (text := _NOT_FINITE.sub(lambda x: x[1] or b"null", lines.text)) != lines.text:
+            return _parsed(lines._replace(text=text), texts)
+        raise _fault(lines, str(error)) from None
     # JSON has no dates, and an id that looks like one must stay as it was written.
     if dates := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
         return _parsed(lines, dates).select(table.column_names)
     return table
+
+
+def _fault(lines: Lines, message: str) -> ValueError:
+    """Arrow names the row only if a type has changed, and Python finds any other fault."""
+    filled = [(i, line) for i, line in enumerate(lines.text.splitlines()) if line.strip()]
+    row = re.search(r" in row (\d+)", message)
+    place = lines.place(filled[min(int(row[1]), len(filled) - 1)][0]) if row else lines.file.name
+    for i, line in () if row else filled:
+        try:
+            loads(line)
+        except ValueError as error:
+            place, message = lines.place(i), str(error).partition(":")[0]
+            break
+    cause = re.sub(r" in row \d+|\.$", "", message)
+    return ValueError(f"{place}: {cause}. Each line must be one object, whose keys keep their types.")
