@@ -62,7 +62,8 @@ def by_columns(
     table = np.sort(_largest(explained, COLUMNS))
 
     def column(j: int) -> Facts:
-        name = dataset.feature_names[j] if dataset.feature_names else f"column {j}"
+        name = f"band {j + 1}" if dataset.description["format"] == "geotiff" else f"column {j}"
+        name = dataset.feature_names[j] if dataset.feature_names else name
         name += f" ({dataset.units[j]})" if j in dataset.units else ""
         return {"name": name, "overall": overall[j], "spread": spread[j]}
 
