@@ -177,7 +177,7 @@ CASES = [
         [
             replace(x, per=ITERATIONS)
             for x in (
-                typed("lowrank", 60_000, max_iter=10, tol=0, reg_covar=1.0),
+                typed("lowrank", 60_000, max_iter=30, tol=0),
                 estimator(
                     SKLEARN,
                     "sklearn.mixture:GaussianMixture",

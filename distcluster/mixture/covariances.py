@@ -12,6 +12,9 @@ from distcluster.arrays import Array
 
 MAX_CONDITION = 1e13  # Beyond this, float64 cannot tell a covariance from a singular one.
 DEFAULT_RANK = 16  # One vector of float32, so that a smaller rank is no faster.
+# Among hundreds of columns, some never vary in a component. At the usual floor, the first new row
+# in which one does would outweigh all others.
+UNIQUENESS_FLOORS = 1e3
 
 
 class Diagonal:
@@ -133,6 +136,9 @@ class LowRank(Diagonal):
 
     def spare_rows(self, sizes: Array, d: int) -> Array:
         return sizes - self.rank - 1
+
+    def above(self, covariances: Array, floor: Array) -> Array:
+        return np.maximum(covariances, UNIQUENESS_FLOORS * floor)
 
 
 COVARIANCES = {
