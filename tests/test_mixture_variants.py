@@ -146,7 +146,6 @@ def test_a_truncated_step_is_em_among_the_components_that_rows_keep(kind):
 @pytest.fixture
 def truncating(monkeypatch):
     monkeypatch.setattr(families, "PAIRS_WORTH", 3)
-    monkeypatch.setattr(candidates, "NEIGHBORS", 30)
 
 
 @pytest.mark.parametrize("kind", KINDS)

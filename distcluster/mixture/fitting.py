@@ -19,7 +19,7 @@ from distcluster.kmeans.kernels.centers import Centers
 from distcluster.mixture.em import EM
 from distcluster.mixture.kernels import candidates
 from distcluster.mixture.kernels.gaussians import Gaussians, Moments
-from distcluster.simd.frame import dense
+from distcluster.simd.frame import dense, squared_distances
 from distcluster.storage.rows import Rows
 from distcluster.storage.stage import Stage
 
@@ -96,12 +96,15 @@ def _expect(
     return model.truncated_moments(block, weights, candidates.proposed(kept, neighbors, turn))
 
 
+def _units(model: Gaussians) -> Array:
+    """The components' usual spread in each column."""
+    variances = np.broadcast_to(model.variances, model.means.shape)
+    return np.sqrt(model.weights @ variances)
+
+
 def _nearest(rows: Rows, model: Gaussians) -> Rows:
-    """The first candidates are the nearest means, in units of the components' usual spread."""
-    units = np.sqrt(
-        np.average(np.broadcast_to(model.variances, model.means.shape), 0, model.weights)
-    )
-    ranked = partial(_ranked, Centers(model.means / units), units)
+    """The first candidates are the nearest means."""
+    ranked = partial(_ranked, Centers(model.means / (units := _units(model))), units)
     return rows.map(ranked, tail=(candidates.KEPT,), dtype=np.int32, sparse=False)
 
 
@@ -111,21 +114,15 @@ def _ranked(centers: Centers, units: Array, block: Block) -> Array:
 
 
 def _neighbors(runtime: Runtime, model: Gaussians) -> Array:
-    """For each component, those under which its rows are likeliest, going by variances alone."""
-    k, means = len(model.means), model.means - model.weights @ model.means
-    precisions = np.broadcast_to(1 / model.variances, means.shape)
-    rows = np.hstack([means**2 + model.variances, means])
-    own = (means**2 * precisions - np.log(precisions)).sum(axis=1) - 2 * np.log(model.weights)
-    terms, step = np.hstack([precisions, -2 * means * precisions]), max(1, SCORES_AT_ONCE // k)
-    least = partial(_least, rows, terms, own, step)
+    """For each component, the others in order of their means' distance."""
+    k, step = len(model.means), max(1, SCORES_AT_ONCE // len(model.means))
+    ordered = partial(_ordered, model.means / _units(model), step)
     if step >= k:
-        return least(0)
-    return np.concatenate(runtime.each("neighbours", least, range(0, k, step)))
+        return ordered(0)
+    return np.concatenate(runtime.each("neighbours", ordered, range(0, k, step)))
 
 
-def _least(rows: Array, terms: Array, own: Array, step: int, start: int) -> Array:
-    costs = rows[start : start + step] @ terms.T + own
-    np.fill_diagonal(costs[:, start:], np.inf)
-    best = np.argpartition(costs, candidates.NEIGHBORS)[:, : candidates.NEIGHBORS]
-    order = np.take_along_axis(costs, best, axis=1).argsort()
-    return np.take_along_axis(best, order, axis=1).astype(np.int32)
+def _ordered(means: Array, step: int, start: int) -> Array:
+    squares = squared_distances(means[start : start + step], means)
+    np.fill_diagonal(squares[:, start:], -1)
+    return squares.argsort()[:, 1 : candidates.NEIGHBORS + 1].astype(np.int32)

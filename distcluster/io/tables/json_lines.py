@@ -88,4 +88,6 @@ def _fault(lines: Lines, message: str) -> ValueError:
             place, message = lines.place(i), str(error).partition(":")[0]
             break
     cause = re.sub(r" in row \d+|\.$", "", message)
-    return ValueError(f"{place}: {cause}. Each line must be one object, whose keys keep their types.")
+    return ValueError(
+        f"{place}: {cause}. Each line must be one object, whose keys keep their types."
+    )

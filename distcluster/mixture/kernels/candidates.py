@@ -8,8 +8,10 @@ from distcluster.simd.jit import compiled, frozen
 KEPT = 16  # The most components that share a row.
 ALWAYS_KEPT = 6  # Runners-up, which may yet win the row as the components move.
 NEGLIGIBLE_NATS = 25.0  # A component so far behind adds under 2e-11 to the row's bound.
-NEAREST, TRIED = 4, 12  # Neighbours of a row's best component: those always tried, and all.
-NEIGHBORS = 100  # The others of which take their turns.
+# Neighbours of a row's best component that an iteration tries: the nearest, some of the near ones
+# in turn, and some of all in turn. On embeddings, the last close a gap of 2% to exact EM's gain.
+NEAREST, OF_NEAR, TRIED = 4, 4, 18
+NEAR, NEIGHBORS = 64, 800
 
 
 def proposed(kept: Array, neighbors: Array, turn: int) -> Array:
@@ -28,7 +30,11 @@ def _propose(kept: Array, neighbors: Array, turn: int, taken: Array, result: Arr
             if c >= 0:
                 result[i, j], taken[c] = c, i
         for j in range(TRIED):
-            place = j if j < NEAREST else NEAREST + (turn * (TRIED - NEAREST) + j - NEAREST) % rest
+            place = j
+            if j >= NEAREST + OF_NEAR:
+                place = NEAREST + (turn * (TRIED - NEAREST - OF_NEAR) + j) % rest
+            elif j >= NEAREST:
+                place = NEAREST + (turn * OF_NEAR + j - NEAREST) % min(rest, NEAR)
             c = neighbors[kept[i, 0], place]
             if taken[c] != i:
                 result[i, KEPT + j], taken[c] = c, i
