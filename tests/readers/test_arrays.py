@@ -332,7 +332,7 @@ def test_workers_compute_collections_and_read_files(X, tmp_path):
     zarr.create_array(tmp_path / "x", data=X, chunks=(1000, 5))
     lazy = da.from_array(X, (4000, 3)) + 0
     with (
-        Client(processes=False, n_workers=1, protocol="inproc", dashboard_address=None),
+        Client(processes=False, n_workers=1, protocol="inproc", dashboard_address="127.0.0.1:0"),
         Runtime(memory_limit="1MB") as runtime,
     ):
         for source in (lazy, dd.from_dask_array(lazy), tmp_path / "x"):

@@ -186,7 +186,7 @@ def test_the_command_reads_every_file(inputs, expected, name, tmp_path):
 
 
 def test_workers_read_every_input(inputs, expected):
-    with distributed.Client(n_workers=1, threads_per_worker=2, dashboard_address=None):
+    with distributed.Client(n_workers=1, threads_per_worker=2, dashboard_address="127.0.0.1:0"):
         for source in inputs.values():
             assert_same_clusters(KMeans(2, random_state=0).fit_predict(source), expected)
 
