@@ -1,5 +1,5 @@
 {{- if .Values.job.args }}
-{{- $takesNumber := "^(-k|--(n-.+|max-.+|(eigen-)?tol|reg-covar|gamma|epsilon|delta|pca|seed|random-state|feature-dims|skip-rows|memory-limit|workers|nearest|representatives|merge-to))$" }}
+{{- $takesNumber := "^(-k|--(n-.+|max-.+|(eigen-)?tol|reg-covar|gamma|epsilon|delta|pca|rank|seed|random-state|feature-dims|skip-rows|memory-limit|workers|nearest|representatives|merge-to))$" }}
 {{- if not (or .Values.volume.claim (contains "://" (join " " .Values.job.args))) }}
 {{- fail "The job and its workers share no storage. Use s3:// URLs in job.args, or set volume.claim." }}
 {{- end }}
