@@ -10,7 +10,6 @@ from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import reduce_at
 from distcluster.io.dataset import Dataset, id_texts
-from distcluster.metrics.kernels.clusters import MEAN, WEIGHT
 from distcluster.report.contingency import Contingency
 from distcluster.report.sample import Sample
 from distcluster.simd.frame import dense
@@ -49,12 +48,13 @@ def by_columns(
     dataset: Dataset, sample: Sample, points: Array, described: Array, sizes: Array
 ) -> Facts:
     """Compare each cluster's means with those of all rows, in standard deviations."""
-    (overall, variance), (slots, values) = sample.statistics.overall(), sample.statistics
+    overall, variance = sample.statistics.overall()
     unit = np.where((spread := np.sqrt(variance)) > 1e-12 * abs(overall), spread, np.inf)
 
-    def means_of(i: int) -> Array:
-        own = values[slots == i].sum(axis=0)  # Its rows may all have no weight.
-        return np.where(own[WEIGHT] > 0, own[MEAN], np.nan)
+    def means_of(i: int) -> Array:  # One at a time, since sparse rows may be very wide.
+        weights = sample.weights[i] - dense(sample.lacking[i : i + 1])[0]
+        seen = weights > 1e-12 * sample.weights[i]  # Less is the rounding of a column of holes.
+        return np.asarray(dense(sample.sums[i : i + 1])[0] / np.where(seen, weights, np.nan))
 
     explained = np.zeros(len(unit))
     for i, label in enumerate(described):

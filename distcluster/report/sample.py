@@ -5,8 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from distcluster.arrays import Array, Block
+from distcluster.base.missing import filled
+from distcluster.base.survey import gaps_in
 from distcluster.engine.runtime import Runtime
 from distcluster.metrics.kernels.clusters import Statistics
 from distcluster.simd.casts import widen
@@ -26,7 +29,10 @@ class Sample:
     labels: Array  # (s,)
     parts: list[Block]
     statistics: Statistics
-    """Of each cluster that is described, by its place among them, and then of all others."""
+    """Of all labelled rows as one cluster."""
+    weights: Array  # (described,)
+    sums: Block  # (described, d), sparse if the rows are
+    lacking: Block  # (described, d) the weight of the holes
     digest: str
     """The same as `survey.digest` of the rows, which saves a pass for that alone."""
 
@@ -36,6 +42,9 @@ class Sample:
             np.concatenate([self.labels, other.labels]),
             self.parts + other.parts,
             self.statistics.merge(other.statistics),
+            self.weights + other.weights,
+            self.sums + other.sums,
+            self.lacking + other.lacking,
             fingerprint(self.digest, other.digest),
         )
 
@@ -54,9 +63,9 @@ def draw(
     least = max(10, LEAST_OF_A_CLUSTER * wanted)
     rates[described], rates[-1] = np.maximum(rates[0], least / sizes[described]), 0
     slots = np.full(len(rates), len(described))
-    slots[described], slots[-1] = np.arange(len(described)), -1
+    slots[described] = np.arange(len(described))
     inputs: list[Any] = [rows.grid, rows, labels, *filter(None, [weights])]
-    kernel = partial(_draw, rates, slots)
+    kernel = partial(_draw, rates, slots, len(described))
     sample: Sample = runtime.run("sample", kernel, *inputs, merge=Sample.merge)
     return sample
 
@@ -64,6 +73,7 @@ def draw(
 def _draw(
     rates: Array,
     slots: Array,
+    count: int,
     span: Span,
     block: Block,
     labels: Array,
@@ -71,5 +81,16 @@ def _draw(
 ) -> Sample:
     digest, block, b = fingerprint(block), widen(block), len(labels)
     chosen = np.flatnonzero(np.random.default_rng(span.number).random(b) < rates[labels])
-    statistics = Statistics.of(block, slots[labels], weights)
-    return Sample(span.start + chosen, labels[chosen], [block[chosen]], statistics, digest)
+    statistics = Statistics.of(block, np.minimum(labels, 0), weights)
+    # Rows of other clusters, and those without a label, are summed into a spare slot.
+    own = np.ones(b) if weights is None else weights
+    members = sp.csc_array((own, slots[labels], np.arange(b + 1)), shape=(count + 1, b))
+    members = members.tocsr() if sp.issparse(block) else members
+    zeroed = filled(np.zeros(block.shape[1]), block)
+    holes = sp.csr_array(block.shape)
+    if zeroed is not block:
+        places = gaps_in(block)
+        holes = sp.csr_array((np.ones(len(places[0])), places), block.shape)
+    totals = members.sum(axis=1)[:count], (members @ zeroed)[:count], (members @ holes)[:count]
+    drawn = span.start + chosen, labels[chosen], [block[chosen]]
+    return Sample(*drawn, statistics, *totals, digest)
