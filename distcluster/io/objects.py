@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.matrices import open_matrix
+from distcluster.io.arrays.stored import is_stored_group
 from distcluster.io.dataset import Dataset
 from distcluster.io.options import TABLE_OPTIONS, Options
 
@@ -29,15 +30,15 @@ def open_object(
         from distcluster.io.graphs.objects import open_graph
 
         return open_graph(X, options, runtime)
-    if is_a(X, "anndata", "AnnData") or (_is_group(X) and _is_anndata(X)):
+    if is_a(X, "anndata", "AnnData") or (is_stored_group(X) and _is_anndata(X)):
         from distcluster.io.single_cell.annotated import open_anndata
 
         def bare(matrix: Any, plain: Options) -> Dataset:
-            opener = _open_group if _is_group(matrix) else open_object
+            opener = _open_group if is_stored_group(matrix) else open_object
             return opener(matrix, plain, runtime, None, name)
 
         return open_anndata(X, options, runtime, names, bare)
-    if _is_group(X):
+    if is_stored_group(X):
         return _open_group(X, options, runtime, names, name)
     if is_a(X, "xarray", "DataArray", "Dataset") or options.feature_dims is not None:
         from distcluster.io.arrays.cubes import open_cube
@@ -50,10 +51,6 @@ def open_object(
     from distcluster.io.graphs.edges import matrix_edges
 
     return matrix_edges(dataset.rows, name, runtime).dataset(runtime, dataset.row_chunks is None)
-
-
-def _is_group(X: Any) -> bool:
-    return is_a(X, "zarr", "Group") or is_a(X, "h5py", "Group")
 
 
 def _is_anndata(group: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
-from distcluster.io.arrays.stored import Stored, is_stored_array
+from distcluster.io.arrays.stored import Stored, is_stored_array, is_stored_group
 from distcluster.io.arrays.transposing import transposed
 from distcluster.io.blocks import CsrRows
 from distcluster.io.keeping import sparse_rows
@@ -55,12 +55,8 @@ def _reading(group: Any, name: str) -> AbstractContextManager[None]:
     return reading_metadata(name)
 
 
-def _is_group(node: Any) -> bool:
-    return is_a(node, "zarr", "Group") or is_a(node, "h5py", "Group")
-
-
 def _is_sparse(group: Any) -> bool:
-    return _is_group(group) and all(part in group for part in CSR_PARTS)
+    return is_stored_group(group) and all(part in group for part in CSR_PARTS)
 
 
 def _attribute(group: Any, *names: str) -> Any:
@@ -79,7 +75,7 @@ def _matrices(group: Any, prefix: str) -> Iterator[tuple[str, tuple[int, ...]]]:
                 yield prefix + name, node.shape
         elif _is_sparse(node):
             yield prefix + name, _shape(node)
-        elif _is_group(node) and prefix.count("/") < DEEPEST:
+        elif is_stored_group(node) and prefix.count("/") < DEEPEST:
             yield from _matrices(node, f"{prefix}{name}/")
 
 

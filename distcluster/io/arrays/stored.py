@@ -17,6 +17,10 @@ def is_stored_array(X: Any) -> bool:
     return is_a(X, "zarr", "Array") or is_a(X, "h5py", "Dataset")
 
 
+def is_stored_group(X: Any) -> bool:
+    return is_a(X, "zarr", "Group") or is_a(X, "h5py", "Group")
+
+
 @dataclass(frozen=True)
 class Stored:
     rows: RawRows | ChunkedRows

@@ -10,8 +10,8 @@ import pyarrow as pa
 from distcluster.engine.runtime import Runtime
 from distcluster.io.files import PIECE_BYTES, File, per_file
 from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names, saved_index, units_of
-from distcluster.io.tables.pieces import Piece, reported
-from distcluster.io.tables.streams import UNKNOWN_SIZE, batch_rows
+from distcluster.io.tables.pieces import UNKNOWN_SIZE, Piece, reported
+from distcluster.io.tables.streams import batch_rows
 
 
 @contextmanager

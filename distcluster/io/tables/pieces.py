@@ -15,6 +15,7 @@ from distcluster.io.files import PIECE_BYTES, redact
 from distcluster.io.tables.cells import CellError
 from distcluster.storage.outage import OutageError
 
+UNKNOWN_SIZE = 2**32  # What cannot be measured may be of any size.
 COPIES_OF_A_BATCH = 8  # Its bytes, the parser's state, its columns and its rows, some in float64.
 
 

@@ -13,10 +13,9 @@ from distcluster.arrays import is_a
 from distcluster.engine.runtime import Runtime
 from distcluster.io.files import PIECE_BYTES, File, shared
 from distcluster.io.tables.columns import SAMPLE_ROWS, Table, check_names
-from distcluster.io.tables.pieces import Piece, reported
+from distcluster.io.tables.pieces import UNKNOWN_SIZE, Piece, reported
 
 NAME = "The table"
-UNKNOWN_SIZE = 2**32
 type Scan = Callable[[list[str], int], Iterable[Any]]
 """Yields these columns as Arrow batches or tables, of about so many rows."""
 

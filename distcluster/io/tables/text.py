@@ -16,7 +16,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io import files
 from distcluster.io.files import File, per_file
 from distcluster.io.options import flag
-from distcluster.io.tables.pieces import Piece
+from distcluster.io.tables.pieces import UNKNOWN_SIZE, Piece
 
 PIECE_BYTES = files.PIECE_BYTES // 2  # Parsed numbers can take twice the room of their text.
 LONGEST_LINE = 2**28
@@ -100,8 +100,7 @@ class Stretch:
 
     @property
     def size(self) -> int:
-        """A file that cannot be measured may be of any size."""
-        return 2**32 if self.stop is None else self.stop - self.start
+        return UNKNOWN_SIZE if self.stop is None else self.stop - self.start
 
     def __iter__(self) -> Iterator[Lines]:
         with self.file.unchanged(self.stamp):
