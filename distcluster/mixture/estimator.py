@@ -64,9 +64,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     tol : float, default=1e-3
         Stop when the mean log-likelihood changes by less than this.
     reg_covar : float or "auto", default="auto"
-        "auto" keeps each covariance above a floor of 1e-6 times each column's squared scale, so
-        that units do not matter and the likelihood never falls. A number is added to the
-        diagonal, as in scikit-learn.
+        "auto" keeps each covariance above a floor of 1e-6 times each column's squared scale (1e-3
+        for "lowrank"), so that units do not matter and the likelihood never falls. A number is
+        added to the diagonal, as in scikit-learn.
     max_iter : int, default=100
     n_init : int, default=1
         Restarts, which share their passes.
