@@ -16,6 +16,7 @@ from distcluster.arrays import Array, Block
 from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
+from distcluster.io.blocks import grid_for
 from distcluster.kmeans.kernels.centers import Centers, ClusterSums
 from distcluster.kmeans.seeding import plus_plus, uniform
 from distcluster.storage.rows import BLOCK_VALUES, Grid, Rows, Span, ThinnedRows, regridded
@@ -104,13 +105,18 @@ def _excess(squares: Array, usual: float) -> Array:
     return np.maximum(squares - usual, 0.01 * squares)
 
 
+def sparse_blocks(rows: Rows, k: int) -> int:
+    """Each block's sums are dense, so no more blocks than have as many entries, and at least two."""
+    return max(2, len(rows.grid) * (BLOCK_VALUES // 2) // (2 * k * rows.width))
+
+
 def for_many_passes(runtime: Runtime, sample: Data, k: int) -> Data:
     """A sample in blocks that are each worth a task against `k` centres, and kept in memory."""
     rows, n = sample.rows, sample.rows.shape[0]
     # Each block's sums are as large as the centres, so only a long pass gets more than eight.
     work = search_work(rows, k)
     count = min(8 if work < 2**10 * BLOCK_WORK else 16, -(-work // BLOCK_WORK))
-    grid = rows.grid if rows.sparse else Grid(n, -(-n // count))
+    grid = Grid(n, -(-n // (min(count, sparse_blocks(rows, k)) if rows.sparse else count)))
     return Data(*(x and runtime.cached(regridded(x, grid), share=1) for x in sample))  # type: ignore[arg-type]
 
 
@@ -135,9 +141,7 @@ def _draw(
     drawn = runtime.run("sample", kernel, data.rows.grid, *data.inputs, merge=operator.add)
     rows, weights, entries = zip(*drawn, strict=True)
     n = sum(piece.shape[0] for piece in rows)
-    grid = Grid.of(n, data.rows.width)
-    if data.rows.sparse:  # Each block's sums are dense, and must not cost more than its entries.
-        grid = Grid(n, -(-n // min(8, -(-sum(entries) // (8 * data.rows.width)) or 1)))
+    grid = grid_for((n, data.rows.width), sum(entries) if data.rows.sparse else None)
     return Data(runtime.joined(rows, grid), runtime.joined(weights, grid))
 
 

@@ -439,7 +439,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         centers = Centers(self._points)
         cosine = self.metric == "cosine"
         return {
-            "labels": Output(partial(nearest_label, centers), dtype=np.int32),
+            "labels": Output(centers.labels, dtype=np.int32),
             "distance": Output(partial(_nearest_distance, centers, cosine, False)),
             "cost": Output(partial(_nearest_distance, centers, cosine, True)),
             "distances": Output(
@@ -484,10 +484,6 @@ def warn_if_fewer(weights: Array, k: int) -> None:
             "more distinct rows than that. Ask for fewer clusters.",
             ConvergenceWarning,
         )
-
-
-def nearest_label(centers: Centers, block: Block) -> Array:
-    return centers.nearest(block)[0]
 
 
 def _nearest_distance(centers: Centers, cosine: bool, squared: bool, block: Block) -> Array:

@@ -11,7 +11,7 @@ from distcluster.base.em import Data, iterate
 from distcluster.base.inputs import Prepared
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.cells import center_grid
-from distcluster.kmeans.coreset import affordable, coreset, search_work
+from distcluster.kmeans.coreset import affordable, coreset, search_work, sparse_blocks
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.lloyd import Lloyd, label
 from distcluster.kmeans.many import Progress, Rules, many_means
@@ -26,6 +26,7 @@ MOST_PER_CENTER = 256  # Rows for many centres. Their means then leave 0.4% more
 MOST_SUMS = 2**22  # Values that a block may yield, for the exact steps after a sample: 32 MB.
 LEAST_SAMPLE = 16_384  # Searching fewer rows saves no time worth having.
 ROWS_PER_SUM, LONG_BLOCK_VALUES = 8, 2**23  # Sums are then an eighth of a block, up to 32 MB.
+MOST_JOINED = 8  # Sparse blocks, which have up to 100 MB of entries together.
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ def in_long_blocks(data: Data, k: int) -> Data:
     wanted = min(
         ROWS_PER_SUM * k, rows.shape[0] // BLOCKS_TO_SHARE, LONG_BLOCK_VALUES // rows.width
     )
-    joined = 0 if rows.sparse else wanted // rows.grid.step
+    if rows.sparse:
+        wanted = min(-(-rows.shape[0] // sparse_blocks(rows, k)), MOST_JOINED * rows.grid.step)
+    joined = round(wanted / rows.grid.step) if rows.sparse else wanted // rows.grid.step
     return data._replace(rows=JoinedRows(rows, joined)) if joined > 1 else data
 
 

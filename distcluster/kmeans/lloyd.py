@@ -51,11 +51,12 @@ class Lloyd:
         moved: dict[int, Array] = {}
         if not weights.all() and inertia:
             weights, shifts, moved = self._reseed(weights.copy(), shifts.copy(), runtime, data)
-        points = old + shifts / np.where(weights > 0, weights, 1.0)[:, None]
+        points = shifts / np.where(weights > 0, weights, 1.0)[:, None]
+        points += old
         for empty, row in moved.items():
             points[empty] = row
         points = self._allowed(points)
-        moves = np.einsum("ij,ij->i", points - old, points - old)
+        moves = squared_lengths(points - old)
         converged = (
             checksum == self.checksum
             or moves.sum() <= self.least_shift

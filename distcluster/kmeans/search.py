@@ -15,12 +15,15 @@ from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.cells import in_cells, ward_seeds
 from distcluster.kmeans.coreset import for_many_passes, search_work
 from distcluster.kmeans.kernels.centers import Centers
+from distcluster.kmeans.kernels.dendrogram import dendrogram
+from distcluster.kmeans.kernels.packed import Packed
 from distcluster.kmeans.lloyd import Lloyd, label
-from distcluster.kmeans.many import Rules, is_many, many_means
+from distcluster.kmeans.many import MANY_CENTERS, Rules, is_many, many_means
 from distcluster.kmeans.seeding import Drawn, plus_plus, pool, uniform
-from distcluster.kmeans.ward import partners
+from distcluster.kmeans.ward import TILE, partners
+from distcluster.simd.casts import widen
 from distcluster.simd.frame import dense
-from distcluster.storage.rows import Rows, Span
+from distcluster.storage.rows import Grid, MemoryRows, Rows, Span
 
 ROUNDS = 6  # Each costs about a whole Lloyd run on the sample, and gains less than the last.
 LEAST_GAIN = 3e-4  # Of the inertia. Less than this would only fit the sample's noise.
@@ -30,6 +33,7 @@ ITERATIONS = 30  # A bound only: the gain ends most runs sooner.
 ITERATIONS_WHEN_SPLIT, ITERATIONS_WHEN_MERGED = 4, 6
 ROWS_TO_SPLIT = 8  # With fewer for each centre, a round would only fit the sample's noise.
 FAR_ROWS = 2  # Tried as centres in each round. A merge takes them back unless they have company.
+PACKED_WORK = 2**28  # Multiply-adds of a pass, beyond which bounds and threads gain more.
 FEW_ROWS = 16  # For each centre. Up to here, Ward's rule sees them all, and beats k-means++.
 
 
@@ -39,24 +43,30 @@ class Solution(NamedTuple):
     weights: Array  # (k,)
     costs: Array  # (k,)
     labels: Rows
+    squares: Array | None = None
+    """Each row's squared distance from its centre, if the sample is packed."""
 
 
 def search(
     runtime: Runtime, sample: Data, k: int, spherical: bool, seed: int, restart: int
 ) -> Solution:
-    stream, sample, n = (
-        [seed, 2, restart],
-        for_many_passes(runtime, sample, k),
-        sample.rows.shape[0],
-    )
-    settled = partial(settle, runtime, sample, spherical)
-    if is_many(k, sample.rows.width, sample.rows.sparse):
+    stream, (n, d) = [seed, 2, restart], sample.rows.shape
+    if packed := _packed(runtime, sample, k, spherical):
+        parts = (x and MemoryRows(x.whole(), Grid(n, n)) for x in sample)
+        sample = Data(*parts)  # type: ignore[arg-type]
+        settled = partial(_settle_packed, packed)
+    else:
+        sample = for_many_passes(runtime, sample, k)
+        settled = partial(settle, runtime, sample, spherical)
+    if is_many(k, d, sample.rows.sparse):
         found = many_means(
             runtime, sample, k, Rules(spherical, LEAST_ROUND_GAIN, ITERATIONS), seed + restart
         )
         return settled(runtime.gather(found.centers), 1)
     if n < FEW_ROWS * k and not restart:
         points = runtime.gather(ward_seeds(runtime, in_cells(runtime, sample, k, seed), k)[0])
+    elif packed:
+        points = packed.seeds(k, np.random.default_rng(stream))
     else:
         points = plus_plus(runtime, sample, k, stream)[0]
     best, extra = settled(points, ITERATIONS), -(-k // 2)
@@ -66,7 +76,7 @@ def search(
         costs = best.costs * np.random.default_rng([*stream, 0, turn]).uniform(0.5, 1.0, k)
         parents = np.argsort(-costs, kind="stable")[: min(extra, np.count_nonzero(costs))]
         points = split(runtime, sample, best, parents, [*stream, 0, turn])
-        points = np.vstack([points, _far_rows(runtime, sample, best.points)])
+        points = np.vstack([points, _far_rows(runtime, sample, best)])
         wide = settled(points, ITERATIONS_WHEN_SPLIT)
         trial = settled(merge(runtime, wide.points, wide.weights, k)[0], ITERATIONS)
         if trial.inertia > best.inertia * (1 - LEAST_ROUND_GAIN):
@@ -104,9 +114,25 @@ def settle(runtime: Runtime, sample: Data, spherical: bool, points: Array, passe
     return Solution(costs.sum(), run.model.centers.points, weights, costs, labels)
 
 
-def _far_rows(runtime: Runtime, sample: Data, points: Array) -> Array:
+def _packed(runtime: Runtime, sample: Data, k: int, spherical: bool) -> Packed | None:
+    """The sample for runs in one call, unless its passes are long enough to share out."""
+    rows = sample.rows
+    if rows.sparse or k >= MANY_CENTERS or search_work(rows, k) > PACKED_WORK:
+        return None
+    weights = sample.weights and sample.weights.whole()
+    return Packed.of(widen(rows.whole()), weights, spherical)
+
+
+def _settle_packed(sample: Packed, points: Array, passes: int) -> Solution:
+    points, weights, costs, labels, squares = sample.settle(points, passes, LEAST_GAIN)
+    return Solution(costs.sum(), points, weights, costs, MemoryRows(labels), squares)
+
+
+def _far_rows(runtime: Runtime, sample: Data, solution: Solution) -> Array:
     """A small, far-off group gains little from a split, but much from a centre of its own."""
-    kernel, both = partial(_farthest, Centers(points)), partial(pool, FAR_ROWS)
+    if (squares := solution.squares) is not None:
+        return dense(Drawn(squares, sample.rows.whole(), squares, 0.0).largest(FAR_ROWS).rows)
+    kernel, both = partial(_farthest, Centers(solution.points)), partial(pool, FAR_ROWS)
     return dense(runtime.run("split", kernel, sample.rows, merge=both).rows)
 
 
@@ -146,7 +172,10 @@ def merge(
 
     Pairs that would weigh over `most` are merged only when there are no others.
     """
-    points, weights = points.copy(), np.maximum(weights, 1e-12 * weights.max())
+    weights = np.maximum(weights, 1e-12 * weights.max())
+    if len(points) <= TILE and most == np.inf:
+        return _cut(points, weights, k)
+    points = points.copy()
     while (excess := len(points) - k) > 0:
         others, costs = partners(runtime, points, weights, np.arange(len(points)), most)
         if not (allowed := np.isfinite(costs).sum()):
@@ -157,6 +186,17 @@ def merge(
         points[a] += (weights[b] / weights[a])[:, None] * (points[b] - points[a])
         points, weights = np.delete(points, b, axis=0), np.delete(weights, b)
     return points, weights
+
+
+def _cut(points: Array, weights: Array, k: int) -> tuple[Array, Array]:
+    """Make all of Ward's merges but the `k` costliest."""
+    joined, heights = dendrogram(points, weights)
+    order, points, weights = np.argsort(heights, kind="stable"), points.copy(), weights.copy()
+    for b in np.sort(order[:-k])[::-1]:  # Each joins an earlier one, after all that joined it.
+        a = joined[b]
+        weights[a] += weights[b]
+        points[a] += weights[b] / weights[a] * (points[b] - points[a])
+    return points[kept := np.sort(order[-k:])], weights[kept]
 
 
 def cheapest_pairs(partners: Array, costs: Array, most: int) -> Array:

@@ -1,6 +1,5 @@
 """Weighted means and variances of columns."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -53,16 +52,36 @@ class Columns(NamedTuple):
 
 def _of_sparse(block: Sparse, weights: Array) -> tuple[Array, Array]:
     """The mean, and the scatter about it of the stored values and of the zeros."""
-    total = partial(np.bincount, block.indices, minlength=block.shape[1])
-    shares = np.repeat(weights, np.diff(block.indptr))
-    full = total(shares > 0) == np.count_nonzero(weights)  # Rounding must leave them no zeros.
-    zeros = np.where(full, 0.0, np.maximum(weights.sum() - total(shares), 0.0))
-    mean = np.zeros(block.shape[1])
+    mean, sums = np.zeros(d := block.shape[1]), np.zeros((d, 4))
+    entries, total = (
+        (frozen(block.data), frozen(block.indices), frozen(block.indptr)),
+        weights.sum(),
+    )
     with np.errstate(invalid="ignore", over="ignore"):
-        for _ in range(2):  # The second sum is of the first's rounding.
-            gaps = total(shares * (block.data - mean[block.indices])) - zeros * mean
-            mean += gaps / (weights.sum() or 1.0)
-        return mean, total(shares * (block.data - mean[block.indices]) ** 2) + zeros * mean**2
+        for _ in range(2):  # The second is about the first's mean, and corrects its rounding.
+            sums[:] = 0
+            _sparse_sums(*entries, frozen(weights, np.float64), mean, sums)
+            count, weight, first, second = sums.T
+            # Rounding must leave a full column no zeros.
+            zeros = np.where(count == np.count_nonzero(weights), 0.0, np.maximum(total - weight, 0))
+            shift = (first - zeros * mean) / (total or 1.0)
+            scatter, mean = second + zeros * mean**2 - total * shift**2, mean + shift
+        return mean, np.maximum(scatter, 0.0)
+
+
+@compiled
+def _sparse_sums(
+    data: Array, indices: Array, indptr: Array, weights: Array, origin: Array, sums: Array
+) -> None:
+    """For each column, of its stored values: their number, weight, and moments about `origin`."""
+    for i in range(len(weights)):
+        for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            j = np.uint64(indices[entry])
+            gap = data[entry] - origin[j]
+            sums[j, 0] += weights[i] > 0
+            sums[j, 1] += weights[i]
+            sums[j, 2] += weights[i] * gap
+            sums[j, 3] += weights[i] * gap * gap
 
 
 @compiled

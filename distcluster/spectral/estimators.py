@@ -13,7 +13,7 @@ from distcluster.base import parameters as rule
 from distcluster.base.estimator import Output
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
-from distcluster.kmeans.estimator import nearest_label, warn_if_fewer
+from distcluster.kmeans.estimator import warn_if_fewer
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.mixture.kernels.gaussians import Gaussians
 from distcluster.spectral.assignment import assign
@@ -207,7 +207,7 @@ class SpectralClustering(ClusterMixin, Spectral):  # type: ignore[misc]
     def _label_function(self) -> Any:
         if "covariances" in self._labeller:
             return Gaussians(**self._labeller).likeliest
-        return partial(nearest_label, Centers(self._labeller["centers"]))
+        return Centers(self._labeller["centers"]).labels
 
     def _outputs(self) -> dict[str, Output]:
         outputs = super()._outputs()

@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from distcluster import simd
 from distcluster.arrays import Array
 from distcluster.kmeans.kernels import narrow, wide
-from distcluster.simd.exact import WIDE, add_gap, squared_distance
+from distcluster.simd.exact import add_gap, nearer, squared_distance
 from distcluster.simd.jit import by_type, compiled
 
 _search = by_type({narrow.Search: narrow.search, wide.Search: wide.search})
@@ -56,6 +55,15 @@ def assign_dense(
 
 
 @compiled
+def by_brute_force(X: Array, centers: Array, labels: Array, squares: Array) -> None:
+    for i in range(len(X)):
+        label, least = 0, np.inf
+        for j in range(len(centers)):
+            label, least = nearer(X, i, centers, j, label, least)
+        labels[i], squares[i] = label, least
+
+
+@compiled
 def add_up(
     X: Array, weights: Array, centers: Array, labels: Array, shifts: Array, totals: Array
 ) -> None:
@@ -64,46 +72,3 @@ def add_up(
         weight = weights[i] if len(weights) else 1.0
         totals[label, 0] += weight
         totals[label, 1] += weight * add_gap(X, i, weight, centers, label, shifts, label)
-
-
-@compiled
-def assign_sparse(
-    data: Array,
-    indices: Array,
-    indptr: Array,
-    weights: Array,
-    transposed: Array,
-    norms: Array,
-    scores: Array,
-    labels: Array,
-    distances: Array,
-    sums: Array,
-    totals: Array,
-) -> None:
-    """As `assign_dense` for CSR rows, from the centres `transposed` (d, K) and their `norms` (K,).
-
-    `K` is `k` padded to a multiple of 8. `sums` (k, d) gets the weighted rows themselves.
-    """
-    width = len(norms)
-    for i in range(len(labels)):
-        length = 0.0
-        for at in range(0, width, WIDE):
-            simd.store(scores, at, simd.load(norms, at))
-        for entry in range(indptr[i], indptr[i + 1]):
-            value = np.float64(data[entry])
-            length += value * value
-            factor, column = simd.full_like(norms, -2 * value), indices[entry] * width
-            for at in range(0, width, WIDE):
-                part = simd.fma(factor, simd.load(transposed, column + at), simd.load(scores, at))
-                simd.store(scores, at, part)
-        label, least = 0, scores[0]
-        for j in range(1, width):
-            if scores[j] < least:
-                label, least = j, scores[j]
-        labels[i], distances[i] = label, max(length + least, 0.0)
-        if len(sums):
-            weight = weights[i] if len(weights) else 1.0
-            for entry in range(indptr[i], indptr[i + 1]):
-                sums[label, indices[entry]] += weight * data[entry]
-            totals[label, 0] += weight
-            totals[label, 1] += weight * distances[i]

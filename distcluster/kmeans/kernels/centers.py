@@ -9,18 +9,19 @@ import scipy.sparse as sp
 import xxhash
 
 from distcluster.arrays import Array, Block, aligned
-from distcluster.kmeans.kernels import narrow, wide
-from distcluster.kmeans.kernels.assign import add_up, assign_dense, assign_sparse
+from distcluster.kmeans.kernels import narrow, sparse, wide
+from distcluster.kmeans.kernels.assign import add_up, assign_dense, by_brute_force
 from distcluster.kmeans.kernels.sketch import Ranking
 from distcluster.simd import LANES
 from distcluster.simd.casts import widen
 from distcluster.simd.exact import WIDE
-from distcluster.simd.frame import Frame, padded, squared_distances, squared_lengths
+from distcluster.simd.frame import Frame, squared_distances, squared_lengths, whole_vectors
 from distcluster.simd.jit import frozen
 
 WIDE_COLUMNS, WIDE_VALUES = 48, 2048  # From here on, the products outweigh the work on each row.
 # With so many centres, and columns, 8-bit scores save more than rounding a row costs.
 RANKED_CENTERS, RANKED_COLUMNS = 256, 16
+FEW_PRODUCTS = 2**17  # They take less time than preparing a search, as do those of one row.
 MOST_CODES = 2**16  # Columns, whose 8-bit products must fit int32.
 UNBOUNDED_CENTERS = 2048  # Each group then has some that move far, and wear its bounds out.
 
@@ -90,9 +91,20 @@ class Centers:
             self._layout = Frame.around(self.points), order
         return self._layout
 
+    def labels(self, block: Block) -> Array:
+        """Map rows (b, d) to their nearest centres (b,)."""
+        return self._for_sparse.labels(block) if sp.issparse(block) else self.nearest(block)[0]
+
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Map rows (b, d) to labels (b,) and squared distances (b,)."""
-        if self._is_ranked(RANKED_CENTERS) and not sp.issparse(block):
+        if sp.issparse(block):
+            return (labels := self.labels(block)), self._for_sparse.squares(block, labels)
+        if len(block) == 1 or len(block) * self.points.size <= FEW_PRODUCTS:
+            labels, squares = np.empty(len(block), np.int32), np.empty(len(block))
+            centers = frozen(whole_vectors(self.points))
+            by_brute_force(frozen(widen(block)), centers, labels, squares)
+            return labels, squares
+        if self._is_ranked(RANKED_CENTERS):
             labels, squares = self.ranked(block, 1)
             return labels[:, 0], squares[:, 0]
         found = Bounds.empty(block.shape[0])
@@ -124,10 +136,13 @@ class Centers:
         self, block: Block, weights: Array | None, hint: Bounds | None
     ) -> tuple[ClusterSums, Bounds]:
         """Assign rows (b, d) with weights (b,). The `hint` from an earlier call is used up."""
-        (k, d), b, sparse = self.points.shape, block.shape[0], sp.issparse(block)
-        if self._is_ranked(UNBOUNDED_CENTERS) and not sparse:
+        (k, d), b = self.points.shape, block.shape[0]
+        if self._is_ranked(UNBOUNDED_CENTERS) and not sp.issparse(block):
             return self.sums(block, weights), Bounds.empty(0)
         weights = _UNWEIGHTED if weights is None else frozen(weights, np.float64)
+        if sp.issparse(block):
+            sums = self._for_sparse.sums(block, weights, labels := self.labels(block))
+            return ClusterSums.of(labels, *sums), Bounds.empty(0)
         totals = np.zeros((k, 2))
         moves = self._moves_from(hint.centers) if hint and hint.centers else None
         if hint and moves is not None:
@@ -135,13 +150,10 @@ class Centers:
             hint.drift = np.nextafter(drift, np.float32(np.inf))
         else:
             hint = Bounds.empty(b)
-            hint.lower = np.zeros(0 if sparse else b * self._search.groups + LANES, np.float32)
-        shifts = np.zeros((k, d)) if sparse else aligned(self._search.centers.shape, np.float64)
+            hint.lower = np.zeros(b * self._search.groups + LANES, np.float32)
+        shifts = aligned(self._search.centers.shape, np.float64)
         self._assign(block, weights, hint, moves is not None, shifts, totals)
-        if sparse:
-            shifts -= totals[:, :1] * self.points
-        else:
-            hint.centers = self._bare
+        hint.centers = self._bare
         return ClusterSums.of(hint.labels, totals, shifts[:, :d]), hint
 
     def _is_ranked(self, least: int) -> bool:
@@ -151,24 +163,8 @@ class Centers:
         self, block: Block, weights: Array, state: Bounds, warm: bool, shifts: Array, totals: Array
     ) -> None:
         results = state.labels.view(np.uint32), state.squares  # Unsigned, to index faster.
-        if sp.issparse(block):
-            transposed, norms = self._transposed
-            parts = frozen(block.data), frozen(block.indices), frozen(block.indptr)
-            assign_sparse(
-                *parts, weights, transposed, norms, np.empty(len(norms)), *results, shifts, totals
-            )
-        else:
-            search = self._search, self._search.scratch(), warm
-            assign_dense(
-                frozen(widen(block)),
-                weights,
-                *search,
-                *results,
-                state.lower,
-                state.drift,
-                shifts,
-                totals,
-            )
+        search, bounds = (self._search, self._search.scratch(), warm), (state.lower, state.drift)
+        assign_dense(frozen(widen(block)), weights, *search, *results, *bounds, shifts, totals)
 
     @cached_property
     def _bare(self) -> Centers:
@@ -187,10 +183,8 @@ class Centers:
         return Ranking(self.points)
 
     @cached_property
-    def _transposed(self) -> tuple[Array, Array]:
-        norms = np.full(-(-len(self.points) // WIDE) * WIDE, np.inf)
-        norms[: len(self.points)] = np.einsum("ij,ij->i", self.points, self.points)
-        return padded(self.points.T), norms
+    def _for_sparse(self) -> sparse.Search:
+        return sparse.Search.of(self.points)
 
     def _moves_from(self, earlier: Centers) -> Array | None:
         """The longest move (16,) in each group, which wears its bounds. None for a new layout."""
