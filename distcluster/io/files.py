@@ -26,9 +26,9 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io import unread
 from distcluster.io.arrays.stamps import stamps, unchanged
 from distcluster.io.formats import FORMATS
-from distcluster.io.listing import identity, matches, type_at
+from distcluster.io.listing import FIRST_WAIT, identity, matches, type_at
 from distcluster.io.options import Options, listing
-from distcluster.storage.outage import OutageError, PatientFile, patiently
+from distcluster.storage.outage import OutageError, Patience, PatientFile, patiently
 from distcluster.storage.store import Store
 
 PIECE_BYTES = 2**23  # Parsing this much takes far longer than starting a task, and little memory.
@@ -220,7 +220,9 @@ def _connect(url: str, settings: Mapping[str, Any]) -> tuple[Any, str]:
         from distcluster.storage.web import WebFileSystem
 
         return WebFileSystem(**settings), url
-    filesystem, path = url_to_fs(url, **settings)
+    for web in re.findall(r"::(https?)://", url):  # A link in a chain is fsspec's own class.
+        settings = {**settings, web: {"retries": 0, **settings.get(web, {})}}
+    filesystem, path = Patience(FIRST_WAIT).call(url_to_fs, url, **settings)
     filesystem.invalidate_cache()  # s3fs remembers names and sizes for the life of the process.
     if filesystem.async_impl:  # Zarr reads through this twin, which remembers for itself.
         twin = {**filesystem.storage_options, "asynchronous": True}

@@ -73,6 +73,10 @@ class Store:
 
     @property
     def filesystem(self) -> Any:
+        if self.url.startswith(("http://", "https://")):
+            from distcluster.storage.web import WebFileSystem
+
+            return WebFileSystem()
         # Not `url_to_fs`, which reads "::" as a chain of file systems.
         protocol = "file" if self.is_local else self.url.partition("://")[0]
         kind = fsspec.get_filesystem_class(protocol)

@@ -33,6 +33,10 @@ class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
 
     client_kwargs: dict[str, Any]
 
+    def __init__(self, *arguments: Any, retries: int = 0, **options: Any) -> None:
+        # fsspec's retries would run inside ours, and log each URL with its signature.
+        super().__init__(*arguments, retries=retries, **options)
+
     async def set_session(self) -> Any:
         if self._session is None:
             self.client_kwargs = {"timeout": _TIMEOUT, **self.client_kwargs}

@@ -11,6 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 import xarray as xr
 import zarr
 
@@ -27,7 +28,14 @@ def write_hdf5(path):
         file["X"] = X
 
 
+def write_geotiff(path):
+    grid = {"crs": "EPSG:4326", "transform": rasterio.Affine.scale(2, -2)}
+    with rasterio.open(path, "w", "GTiff", 20, 15, 3, dtype=X.dtype, **grid) as scene:
+        scene.write(X.T.reshape(3, 15, 20))
+
+
 WRITERS = {
+    "X.tif": write_geotiff,
     "X.csv": lambda path: FRAME.to_csv(path, index=False),
     "X.csv.gz": lambda path: FRAME.to_csv(path, index=False),
     "X.csv.zip": lambda path: FRAME.to_csv(path, index=False),
@@ -86,16 +94,24 @@ def rows_at(url):
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_any_request_may_fail(server, tmp_path, name):
+def test_any_request_may_fail(server, tmp_path, name, caplog):
     WRITERS[name](tmp_path / name)
     faults = itertools.cycle([503, "drop", 429])
-    for server.failing in itertools.count():
+    for server.failing in itertools.count(step=7 if name == "X.tif" else 1):  # GDAL asks a lot.
         for server.fault in ("cut", next(faults)):
             server.count, server.faults = itertools.count(), 0
             np.testing.assert_array_equal(rows_at(f"{server.url}/{name}"), X)
         if not server.faults:
             break
     assert server.failing > 1
+    assert "fsspec.http" not in {record.name for record in caplog.records}  # It logs whole URLs.
+
+
+def test_an_archive_on_a_server_is_retried_without_logging_its_url(server, tmp_path, caplog):
+    FRAME.to_csv(tmp_path / "X.csv.zip", index=False)
+    server.fault, server.failing, server.faults, server.count = 503, 0, 0, itertools.count()
+    np.testing.assert_array_equal(rows_at(f"zip://X.csv::{server.url}/X.csv.zip"), X)
+    assert server.url not in caplog.text
 
 
 @pytest.mark.parametrize(("status", "message"), [(404, "does not exist"), (403, "403")])

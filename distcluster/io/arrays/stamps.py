@@ -15,19 +15,11 @@ LOCAL = Store("/")
 _VERSIONS = ("ETag", "etag", "Last-Modified", "mtime", "created")
 
 
-def filesystem_of(store: Store) -> Any:
-    if not store.url.startswith(("http://", "https://")):
-        return store.filesystem
-    from distcluster.storage.web import WebFileSystem
-
-    return WebFileSystem()
-
-
 def stamps(store: Store, paths: Sequence[str]) -> list[int]:
     """Return 32 bits for each file of a store that change when it does, or `ABSENT`."""
     if store.is_local:
         return list(map(_local_stamp, paths))
-    return store.each(partial(patiently, _remote_stamp, filesystem_of(store)), paths)
+    return store.each(partial(patiently, _remote_stamp, store.filesystem), paths)
 
 
 def stamps_under(store: Store, folder: str, paths: Sequence[str]) -> list[int]:

@@ -24,7 +24,7 @@ from zarr.experimental import ChunkGrid
 from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from distcluster.io.arrays.in_place import absence_note
-from distcluster.io.arrays.stamps import ABSENT, filesystem_of, stamps_under, unchanged
+from distcluster.io.arrays.stamps import ABSENT, stamps_under, unchanged
 from distcluster.io.blocks import gapped_dtype
 from distcluster.io.files import reaching, redact
 from distcluster.storage.outage import patiently
@@ -64,7 +64,7 @@ class ChunkFiles:
         if self.url and self.is_local:
             store = LocalStore(self.url, read_only=True)
         elif self.url:
-            mapper = filesystem_of(Store(self.url)).get_mapper(self.url)
+            mapper = Store(self.url).filesystem.get_mapper(self.url)
             store = FsspecStore.from_mapper(mapper, read_only=True)
         self.array = _rebuilt(array, array.metadata, store)
         shape = tuple(map(len, array.write_chunk_sizes))

@@ -1,8 +1,10 @@
 """GeoTIFF scenes, with a row for each pixel and a column for each band."""
 
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +14,10 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.bands import matched
 from distcluster.io.blocks import PerThread, gapped_dtype, plain_dtype
 from distcluster.io.dataset import Dataset, Layout, even_chunks
-from distcluster.io.files import File, require, shared
+from distcluster.io.files import File, redact, require, shared
 from distcluster.io.keeping import keep
 from distcluster.io.options import Options, flag, listing
+from distcluster.storage.outage import PatientFile, patiently
 from distcluster.storage.rows import Grid, Rows
 
 STRIP_BYTES = 2**27  # The most that a thread decodes at once: a row of the usual tiles.
@@ -22,10 +25,23 @@ STRIP_PIXELS = 2**19  # The least, so that opening the file takes little of the 
 GDAL_CACHE_MEGABYTES = 16  # Each tile is read once, so GDAL's default of 5% of memory is wasted.
 
 
+class _PatientFileSystem:
+    """Repeats what GDAL asks of a file system, about a scene and the files beside it."""
+
+    def __init__(self, filesystem: Any) -> None:
+        self._filesystem = filesystem
+
+    def __getattr__(self, method: str) -> Any:
+        return partial(patiently, getattr(self._filesystem, method))
+
+    def open(self, path: str, mode: str = "rb") -> io.BufferedReader:
+        return io.BufferedReader(PatientFile(partial(self._filesystem.open, path)))
+
+
 @contextmanager
 def opened(file: File) -> Iterator[Any]:
     rasterio = require("rasterio", "A GeoTIFF", "scenes")
-    remote = {} if file.is_local else {"opener": file.filesystem}
+    remote = {} if file.is_local else {"opener": _PatientFileSystem(file.filesystem)}
     try:
         # Only this driver, since a file of another kind could name files and URLs to fetch.
         with rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_MEGABYTES * 2**20):
@@ -37,7 +53,7 @@ def opened(file: File) -> Iterator[Any]:
                 yield scene
     except rasterio.errors.RasterioError as error:
         raise OSError(
-            f"{file.name} cannot be read as GeoTIFF: {error.__cause__ or error}"
+            f"{file.name} cannot be read as GeoTIFF: {redact(str(error.__cause__ or error))}"
         ) from None
 
 
