@@ -39,8 +39,9 @@ def plan(model: Estimator, X: Any, outputs: Sequence[str] = ()) -> dict[str, Any
         block = size_of(rows.block(rows.grid.span(0)))
 
     size, half = block * rows.shape[0] // rows.grid.step, runtime.budget.half
-    form = FORMATS.get(dataset.description["format"])
-    copied = dataset.layout or not (form is None or form.in_place or (rows.costly and size < half))
+    form = FORMATS.get(kind := dataset.description["format"])
+    in_place = form is None or form.in_place or (rows.costly and size < half)
+    copied = not in_place or (dataset.layout and kind != "geotiff")  # A cube is flattened once.
     parts, dense = {"copy of the input": size if copied else 0}, _is_dense(dataset, affinity)
     if affinity:
         if not (dense or model._needs_eigenvectors) and k > MOST_EIGENVECTORS:

@@ -13,6 +13,7 @@ from distcluster.arrays import Array, is_a
 from distcluster.base.saving import flat_rows
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
+from distcluster.io.options import listing
 from distcluster.io.source import open_dataset, read
 from distcluster.storage.result import Result
 from distcluster.storage.rows import MemoryRows, Rows
@@ -29,10 +30,11 @@ class Labels(NamedTuple):
 
 def open_labels(labels: Any, runtime: Runtime) -> Labels:
     """Take an array of numbers or text, a map, a run, or a table with a column "label"."""
+    if isinstance(labels, str | os.PathLike) and os.fspath(labels).lower().endswith(".npy"):
+        labels = np.load(labels, mmap_mode="r")
     rows, names = _stored(labels, runtime), None
     if rows is None:
-        values = labels if is_a(labels, "pandas", "Series", "Categorical") else np.asarray(labels)
-        values = values.ravel() if isinstance(values, np.ndarray) else values
+        values = labels if is_a(labels, "pandas", "Series", "Categorical") else _flat(labels)
         if not len(values):
             raise ValueError("There are no labels.")
         if not (isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf"):
@@ -45,10 +47,16 @@ def open_labels(labels: Any, runtime: Runtime) -> Labels:
     return Labels(rows, values if names is None else np.asarray(names)[values], sizes)
 
 
+def _flat(labels: Any) -> Array:
+    """An export with further outputs holds records. `ravel` would copy their field."""
+    values = np.asarray(labels)
+    if values.dtype.names and "label" not in values.dtype.names:
+        raise ValueError(f"The records have no field 'label', only {listing(values.dtype.names)}.")
+    return (values["label"] if values.dtype.names else values).reshape(-1)
+
+
 def _stored(labels: Any, runtime: Runtime) -> Rows | None:
     if isinstance(labels, str | os.PathLike):
-        if os.fspath(labels).endswith(".npy"):
-            return MemoryRows(np.load(labels, mmap_mode="r").reshape(-1))
         store = Store(labels)
         if not store.is_file() and "labels" in (record := Result(store).read() or {}):
             return record["labels"]  # type: ignore[no-any-return]

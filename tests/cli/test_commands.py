@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
+import rasterio
 import xarray as xr
 import zarr
 from sklearn.metrics import adjusted_rand_score
 
 import distcluster
+from distcluster import metrics
 from distcluster.cli import flags, parser, views
 from distcluster.cli.scheduler import connected
 from distcluster.io.options import Options
@@ -211,3 +213,21 @@ def test_a_graphs_communities_are_chosen_saved_and_reported(summary_of, planted,
     assert "chosen by modularity" in (tmp_path / "page.html").read_text()
     plans = [summary_of(f"spectral edges.txt --graph -k {k} -o x.zarr --dry-run") for k in (9, 900)]
     assert plans[1]["disk"]["estimate"] < plans[0]["disk"]["estimate"]
+
+
+def test_a_dry_run_counts_a_copy_of_a_cube_but_not_of_a_scene(summary_of):
+    bands, place = np.ones((3, 15, 20), np.float32), rasterio.Affine.scale(2, -2)
+    np.save("cube.npy", bands)
+    with rasterio.open("scene.tif", "w", "GTiff", 20, 15, 3, None, place, bands.dtype) as scene:
+        scene.write(bands)
+    for source, size in {"scene.tif": None, "cube.npy --feature-dims 0": bands.nbytes}.items():
+        plan = summary_of(f"kmeans {source} -k 2 -o run.zarr --dry-run")
+        assert plan["disk"]["parts"].get("copy of the input") == size
+
+
+@pytest.mark.parametrize("name", ["l.npy", "l.NPY", "l.csv", "l.parquet", "l/"])
+def test_an_export_with_further_outputs_serves_as_labels(summary_of, table, name):
+    summary_of(f"kmeans table.csv -k 3 -o run.zarr --labels {name} --outputs distance")
+    assert metrics.adjusted_rand_score(table["kind"], name) == 1
+    if name == "l.npy":
+        assert metrics.adjusted_rand_score(table["kind"], np.load(name)) == 1
