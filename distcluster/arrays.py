@@ -25,6 +25,11 @@ def is_a(value: Any, module: str, *names: str) -> bool:
     return loaded is not None and isinstance(value, tuple(getattr(loaded, x) for x in names))
 
 
+def index_type(n: int) -> Any:
+    """The narrower of SciPy's two index types that can number `n` things."""
+    return np.int32 if n < 2**31 else np.int64
+
+
 def aligned(shape: tuple[int, ...], dtype: Any, fill: float | None = 0.0) -> Array:
     """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

@@ -13,6 +13,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import place_of
 from distcluster.simd.casts import widen
 from distcluster.storage.rows import Grid, Rows, stack
+from distcluster.words import count, listed
 
 COLUMNS_SHOWN = 5  # More would not fit in a line.
 
@@ -36,8 +37,8 @@ class Places:
             f"{place_of(i, self.origins)}, column {self._column(j)}" for i, j in gaps.places
         )
         return MissingValuesError(
-            f"The input has {_counted(gaps.by_column.sum(), 'missing value')} (NaN or infinity) in "
-            f"{_counted(gaps.rows, 'row')}{among}, first at {first}"
+            f"The input has {count(gaps.by_column.sum(), 'missing value')} (NaN or infinity) in "
+            f"{count(gaps.rows, 'row')}{among}, first at {first}"
             f"{'' if self.origins else ' (counting from 0)'}. Fill them in, or use missing='skip' "
             "(--missing skip) to give those rows the label -1."
             + "".join(f" {note}" for note in self.notes if "missing" in note)
@@ -45,21 +46,15 @@ class Places:
 
     def note(self, gaps: Gaps, done: str = "Skipped") -> str:
         worst = np.argsort(-gaps.by_column, kind="stable")[: np.count_nonzero(gaps.by_column)]
-        costs = [
-            f"column {self._column(j)} in {gaps.by_column[j]:,}" for j in worst[:COLUMNS_SHOWN]
-        ]
-        more = f", and {len(worst) - COLUMNS_SHOWN} more columns" * (len(worst) > COLUMNS_SHOWN)
-        return f"{done} {_counted(gaps.rows, 'row')} with missing values: {', '.join(costs)}{more}."
+        costs = [f"column {self._column(j)} in {gaps.by_column[j]:,}" for j in worst]
+        rows = count(gaps.rows, "row")
+        return f"{done} {rows} with missing values: {listed(costs, COLUMNS_SHOWN)}."
 
     def unobserved(self, j: int) -> ValueError:
         return ValueError(f"Column {self._column(j)} has no values. Leave it out.")
 
     def _column(self, j: int) -> str:
         return str(j) if self.columns is None else repr(str(self.columns[j]))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * int(count != 1)}"
 
 
 def policy(missing: str, masked: bool) -> str:

@@ -12,6 +12,7 @@ import distcluster
 from distcluster.base.em import History
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.views import as_dask
+from distcluster.io.files import reaching, redact
 from distcluster.io.source import open_dataset
 from distcluster.storage.claim import Claim, run_name
 from distcluster.storage.record import write_record
@@ -100,15 +101,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     predicts from, stay in the store and are read from it when they are needed. If the store
     has been overwritten or removed by then, reading them raises an `OSError` that says so.
     """
-    store = Store(path)
-    if "model" not in (record := Result(store).read() or {}):
-        if not store.exists():
-            raise FileNotFoundError(f"There is no model at {store.url}.")
-        raise ValueError(f"{store.url} is not a distcluster model, or its run has not finished.")
-    return loaded(record)
-
-
-def loaded(record: Mapping[str, Any]) -> Any:
+    record = read_run(path)
     model = restored(record["model"])
     for name in {*model._saved_rows, "embedding"} & set(record):
         rows = record[name]
@@ -118,6 +111,19 @@ def loaded(record: Mapping[str, Any]) -> Any:
             rows.whole().copy() if record.get("in_memory") else as_dask(name, rows),
         )
     return model
+
+
+def read_run(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """Return the record of a finished run or a saved model."""
+    store, name = Store(path), redact(os.fspath(path))
+    with reaching(name):
+        if "model" in (record := Result(store).read() or {}):
+            return record
+        if not store.exists():
+            raise FileNotFoundError(name)
+        if "work" in store.names():
+            raise ValueError(f"{name} has not finished. Run the command that began it again.")
+    raise ValueError(f"{name} is not a distcluster model or run.")
 
 
 def restored(record: Mapping[str, Any]) -> Any:

@@ -10,7 +10,8 @@ from distcluster.cli.parser import Request
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.io.export import check_export_path, export, is_folder
-from distcluster.io.files import locate, redact
+from distcluster.io.files import redact
+from distcluster.io.locate import locate
 from distcluster.io.options import Options
 from distcluster.report.files import check_page_path
 from distcluster.storage.rows import Rows

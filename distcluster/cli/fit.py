@@ -30,7 +30,7 @@ from distcluster.report import report
 from distcluster.report.findings import examine
 from distcluster.report.summary import Summary, timings
 from distcluster.storage.record import fingerprint
-from distcluster.storage.rows import Grid, Rows, Span
+from distcluster.storage.rows import Grid, Rows, Span, regridded
 from distcluster.storage.zarr_rows import DamagedStoreError
 
 
@@ -140,16 +140,20 @@ def _identity(
 ) -> str:
     """A fingerprint of all that was read, whatever its path and the memory limit."""
     layout, weights = dataset.layout, dataset.edges.weights if dataset.edges else None
-    others = [x and digest(runtime, _in_standard_blocks(x)) for x in (dataset.truth, weights)]
+    # A parser's own blocks depend on whether its result fitted in memory.
+    truth, weights_digest, sample_weight = (
+        x and digest(runtime, regridded(x, Grid.of(x.shape[0], 1)))
+        for x in (dataset.truth, weights, dataset.sample_weight)
+    )
     ids, grid = None, Grid.of(dataset.n_samples, 1)
     if dataset.ids is not None:
         ids = runtime.run("fingerprint", partial(_id_digest, dataset.ids), grid, merge=fingerprint)
     return fingerprint(
         rows_digest or digest(runtime, dataset.rows),
-        [others[0], ids, others[1]],
+        [truth, ids, weights_digest],
         [dataset.feature_names, dataset.classes, dataset.n_samples],
         layout and [layout.shape, {k: v.values.astype(str) for k, v in layout.coords.items()}],
-        *(digest(runtime, _in_standard_blocks(x)) for x in [dataset.sample_weight] if x),
+        *([sample_weight] if dataset.sample_weight else []),
         *(
             [earlier.cluster_centers_]
             if (earlier := saved_start(getattr(model, "init", None)))
@@ -164,13 +168,6 @@ def _id_digest(ids: Any, span: Span) -> str:
     _, offsets, data = texts.buffers()
     edges = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
     return fingerprint(np.diff(edges), np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]])
-
-
-def _in_standard_blocks(rows: Rows) -> Rows:
-    """A parser's own blocks depend on whether its result fitted in memory."""
-    same = rows.map(np.asarray)
-    same.grid = Grid.of(rows.shape[0], 1)
-    return same
 
 
 def _require_same_settings(request: Request, record: Mapping[str, Any], model: Estimator) -> None:

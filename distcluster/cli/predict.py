@@ -1,6 +1,6 @@
 """`distcluster predict`."""
 
-from distcluster.base.saving import loaded
+from distcluster.base.saving import load
 from distcluster.cli.centers import center_columns, check_centers
 from distcluster.cli.destinations import check_files, check_inputs, write_labels
 from distcluster.cli.fit import check_outputs
@@ -10,12 +10,11 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.export import is_folder
 from distcluster.io.source import read
 from distcluster.report.contingency import tally
-from distcluster.report.files import read_run
 from distcluster.report.summary import Summary, summarize
 
 
 def predict(request: Request) -> Summary:
-    model = loaded(read_run(request.run)).set_params(**request.parameters)
+    model = load(request.run).set_params(**request.parameters)
     if "labels" not in model._outputs():
         raise ValueError(f"{request.run} holds a {type(model).__name__}, which gives no labels.")
     check_outputs(request, type(model).__name__)

@@ -9,6 +9,7 @@ from dask.utils import format_bytes
 from distcluster.engine.progress import printable
 from distcluster.report import phrases
 from distcluster.report.summary import Summary
+from distcluster.words import count
 
 SIZES_LISTED = 20  # About two lines.
 INDENT = 12  # Room for the longest title.
@@ -42,7 +43,7 @@ def _outcome(summary: Summary) -> Items:
     yield "Method", f"{phrases.method(summary)}; seed {summary['seed']}"
     yield "Choice", phrases.choice(summary)
     sizes = summary["sizes"]
-    skipped = f"; {phrases.count(summary['skipped'], 'row')} {phrases.unlabelled(summary)}"
+    skipped = f"; {count(summary['skipped'], 'row')} {phrases.unlabelled(summary)}"
     skipped *= bool(summary["skipped"])
     if len(sizes) <= SIZES_LISTED:
         listed = ", ".join(f"{size:,}" for size in sizes)

@@ -136,12 +136,10 @@ def take_rows(block: Block, index: Array) -> Block:
     return block[index] if sp.issparse(block) else np.take(block, index, axis=0)
 
 
-def take(
-    runtime: Runtime, rows: Rows, index: Rows, name: str | None = None, grid: Grid | None = None
-) -> Rows:
+def take(runtime: Runtime, rows: Rows, index: Rows, grid: Grid | None = None) -> Rows:
     """Return `rows[index]`, reading each block once however the index jumps about."""
     grid = grid or Grid(index.shape[0], min(index.shape[0], rows.grid.step))
-    taken = runtime.allocate(grid, rows.shape[1:], rows.dtype, name, rows.sparse)
+    taken = runtime.allocate(grid, rows.shape[1:], rows.dtype, sparse=rows.sparse)
     if len(rows.grid) == 1:
         rows = runtime.cached(rows)
     if isinstance(rows, MemoryRows) or (runtime.holds(rows.grid) and _is_at_hand(rows)):

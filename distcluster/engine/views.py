@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from distcluster.arrays import Block
 from distcluster.engine.blas import one_blas_thread
 from distcluster.engine.loans import Loan
-from distcluster.storage.rows import Rows, stack
+from distcluster.storage.rows import Rows
 
 
 def dask_blocks(
@@ -32,7 +32,7 @@ def dask_blocks(
 
 def as_dask(name: str, rows: Rows, row_chunks: Sequence[int] | None = None) -> Any:
     """View rows as a Dask array in the given row chunks, or in their own blocks."""
-    row_chunks = row_chunks or [span.stop - span.start for span in rows.grid]
+    row_chunks = row_chunks or rows.grid.sizes
     empty = np.empty((0,) * len(rows.shape), rows.dtype)
     chunks = [row_chunks, *([size] for size in rows.shape[1:])]
     return dask_blocks(
@@ -60,5 +60,4 @@ def _read(rows: Rows, part: slice, *_: slice) -> Block:
     if part.start == part.stop:
         empty = np.empty((0, *rows.shape[1:]), rows.dtype)
         return sp.csr_array(empty) if rows.sparse else empty
-    # Block by block, since a user's chunk may be far larger than a kernel's scratch should be.
-    return stack([rows.read(*ends) for ends in rows.grid.cut(part.start, part.stop)])
+    return rows.read_by_blocks(part.start, part.stop)

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from distcluster.arrays import Block
 from distcluster.io.options import flag
-from distcluster.storage.rows import Grid, Rows, Span, overlaps, stack
+from distcluster.storage.rows import Grid, Rows, Span, grid_for, overlaps, stack
 
 
 def plain_dtype(dtype: Any, what: str) -> np.dtype[Any]:
@@ -57,17 +57,9 @@ def check_shape(shape: tuple[int, ...], what: str) -> None:
         raise ValueError(f"{what} has no {'columns' if shape[0] else 'rows'}.")
 
 
-def grid_for(shape: tuple[int, ...], nnz: int | None = None) -> Grid:
-    """The blocks that the same values have in memory."""
-    n = shape[0]
-    return Grid.of(n, int(np.prod(shape[1:])) if nnz is None else 2 * nnz // max(n, 1))
-
-
 def chunk_sizes(shape: Sequence[int], chunks: Sequence[int]) -> list[tuple[int, ...]]:
     """The sizes of the chunks along each axis."""
-    return [
-        tuple(x.stop - x.start for x in Grid(*axis)) for axis in zip(shape, chunks, strict=True)
-    ]
+    return [Grid(*axis).sizes for axis in zip(shape, chunks, strict=True)]
 
 
 class PerThread(threading.local):

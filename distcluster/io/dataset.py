@@ -1,7 +1,6 @@
 """What an estimator gets from any input."""
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -123,7 +122,3 @@ def place_of(row: int, origins: Sequence[tuple[str, int]]) -> str:
 def origins_of(names: Iterable[str], lengths: Sequence[int]) -> list[tuple[str, int]]:
     starts = itertools.accumulate(lengths, initial=0)
     return [(name, start) for name, start, n in zip(names, starts, lengths, strict=False) if n]
-
-
-def even_chunks(n: int, step: int) -> tuple[int, ...]:
-    return tuple(min(step, n - i * step) for i in range(math.ceil(n / step)))

@@ -25,6 +25,7 @@ from distcluster.io.files import reaching, redact
 from distcluster.io.options import flag
 from distcluster.io.scenes import maps
 from distcluster.io.tables import cells
+from distcluster.storage.ownership import writable_place
 from distcluster.storage.rows import Grid, Rows, Span
 from distcluster.storage.store import Store
 
@@ -73,13 +74,7 @@ def _exists(path: str | os.PathLike[str]) -> FileExistsError:
 
 
 def _check_file(path: str | os.PathLike[str]) -> bool:
-    suffix, name, (folder, file) = _suffix(path), os.fspath(path), Store.holding(path)
-    if folder.is_local and not os.path.isdir(folder.url):
-        raise FileNotFoundError(
-            f"{name} cannot be written: the folder {folder.url} does not exist."
-        )
-    if folder.is_local and not os.access(folder.url, os.W_OK):
-        raise PermissionError(f"{name} cannot be written: the folder {folder.url} is read-only.")
+    suffix, name, (folder, file) = _suffix(path), os.fspath(path), writable_place(path)
     if not folder.has(file):
         return False
     with reaching(name):

@@ -9,7 +9,7 @@ import pyarrow as pa
 from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
-from distcluster.storage.rows import Grid, Rows, Span, stack
+from distcluster.storage.rows import Grid, Rows, Span
 
 PARQUET_MARK = b"distcluster"
 BYTES_PER_VALUE = 32  # A number as an array, as a column and as text.
@@ -52,8 +52,7 @@ class ExportTable:
     def arrays(self, span: Span) -> dict[str, Array]:
         """The results alone. Each is read by its own blocks, since its input may be far wider."""
         blocks = {
-            name: stack([rows.read(*ends) for ends in rows.grid.cut(span.start, span.stop)])
-            for name, rows in self.results.items()
+            name: rows.read_by_blocks(span.start, span.stop) for name, rows in self.results.items()
         }
         return {**blocks, "label": blocks["label"].astype(np.int32, copy=False)}
 

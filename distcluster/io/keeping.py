@@ -5,8 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from distcluster.engine.runtime import Runtime
-from distcluster.io.blocks import CsrRows, grid_for
-from distcluster.storage.rows import Grid, MemoryRows, Rows, StackedRows, WritableRows, regridded
+from distcluster.io.blocks import CsrRows
+from distcluster.storage.rows import (
+    Grid,
+    MemoryRows,
+    Rows,
+    StackedRows,
+    WritableRows,
+    grid_for,
+    regridded,
+)
 
 
 def small_bytes(runtime: Runtime) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from distcluster.io.formats import FORMATS
+from distcluster.words import NAMES_LISTED, listed
 
 Filters = tuple[tuple[tuple[str, str, Any], ...], ...]
 """A row passes if it meets every (column, operator, value) of any one of them."""
@@ -31,10 +32,8 @@ def flag(name: str, value: object = None) -> str:
     return f"{switch} {value!r} ({name}={value!r})"
 
 
-def listing(names: Any, most: int = 12) -> str:
-    names = list(names)
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
+def listing(names: Any, most: int = NAMES_LISTED) -> str:
+    return listed(list(map(repr, names)), most)
 
 
 def checked_filters(filters: Any) -> Filters:

@@ -7,7 +7,7 @@ from typing import Any
 
 from distcluster.engine.runtime import Runtime
 from distcluster.io.blocks import CsrRows
-from distcluster.io.dataset import Dataset, Edges, even_chunks, origins_of, place_of
+from distcluster.io.dataset import Dataset, Edges, origins_of, place_of
 from distcluster.io.ids import Ids
 from distcluster.io.keeping import settle, sparse_rows
 from distcluster.io.options import Encoding
@@ -57,7 +57,7 @@ class Parsed:
             description["left_out"] = dict(description["left_out"])
         dataset = Dataset(
             rows,
-            None if in_memory else even_chunks(grid.n, grid.step),
+            None if in_memory else grid.sizes,
             self.feature_names,
             [*self.notes, *self.unseen],
             Ids(**self.ids) if self.ids else None,

@@ -10,8 +10,9 @@ from typing import Any
 
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
-from distcluster.io.files import locate, redact
+from distcluster.io.files import redact
 from distcluster.io.formats import FORMATS
+from distcluster.io.locate import locate
 from distcluster.io.objects import open_object
 from distcluster.io.options import Encoding, Options, checked_filters
 

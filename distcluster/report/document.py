@@ -10,9 +10,9 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from distcluster.base.estimator import Estimator
-from distcluster.base.saving import flat_rows
+from distcluster.base.saving import flat_rows, read_run
 from distcluster.io.source import open_dataset
-from distcluster.report.files import check_page_path, read_run
+from distcluster.report.files import check_page_path
 from distcluster.report.findings import examine
 from distcluster.report.summary import Summary
 from distcluster.storage.record import fingerprint

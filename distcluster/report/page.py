@@ -15,6 +15,7 @@ from distcluster.report.profile import Facts
 from distcluster.report.scene import as_image
 from distcluster.report.summary import Summary
 from distcluster.spectral.embedding import CLEAR_GAP, gap_after
+from distcluster.words import count, listed
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("distcluster.report"),
@@ -22,7 +23,7 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters.update(number=phrases.number, count=phrases.count, percent=phrases.percent)
+_TEMPLATES.filters.update(number=phrases.number, count=count, percent=phrases.percent)
 _TEMPLATES.filters.update(color=charts.color, shade=charts.shade, whole="{:,}".format)
 _TEMPLATES.filters.update(mean=phrases.mean)
 
@@ -30,7 +31,7 @@ _TEMPLATES.filters.update(mean=phrases.mean)
 def render(summary: Summary, profile: Mapping[str, Any], stamp: str) -> str:
     facts, sizes = json.loads(profile["facts"]), summary["sizes"]
     names = [os.path.basename(x.rstrip("/")) for x in summary["input"].get("files", [])]
-    source = phrases.listed(names, 1) + " files" * (len(names) > 2)
+    source = listed(names, 1) + " files" * (len(names) > 2)
     clusters = [
         {"label": label, "size": sizes[label], "share": sizes[label] / sum(sizes), **about}
         for label, about in zip(facts["described"], facts["clusters"], strict=True)
@@ -40,7 +41,7 @@ def render(summary: Summary, profile: Mapping[str, Any], stamp: str) -> str:
         facts=facts,
         stamp=stamp,
         phrases=phrases,
-        title=phrases.count(len(sizes), "cluster") + f" in {source}" * bool(source),
+        title=count(len(sizes), "cluster") + f" in {source}" * bool(source),
         noun="node" if "nodes" in summary["input"] else "row",
         clusters=clusters,
         partial=len(clusters) < np.count_nonzero(sizes),

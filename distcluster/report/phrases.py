@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from distcluster.spectral.affinity.kinds import AFFINITIES
+from distcluster.words import count, listed
 
 Values = Mapping[str, Any]
 
 TIE = "\N{NO-BREAK SPACE}"
-NAMES_LISTED = 12  # About two lines of a terminal.
 
 
 def number(value: float | None) -> str:
@@ -29,10 +29,6 @@ def mean(value: float | None, spread: float | None) -> str:
     return f"{value:z,.{max(0, 1 - math.floor(math.log10(spread)))}f}"
 
 
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 'es' if noun.endswith('s') else 's'}"
-
-
 def percent(share: float) -> str:
     if 0 < share < 0.001:
         return "<0.1%"
@@ -41,11 +37,6 @@ def percent(share: float) -> str:
 
 def sentence(text: str) -> str:
     return f"{text[0].upper()}{text[1:]}."
-
-
-def listed(names: Sequence[str], most: int = NAMES_LISTED) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
 
 
 def reading(read: Values) -> Iterator[tuple[str, str | None]]:

@@ -39,13 +39,26 @@ def require_own(store: Store) -> None:
         raise in_the_way(f"{store.url}/zarr.json")
 
 
-def require_writable(store: Store) -> None:
+def require_writable(store: Store, name: object = None) -> None:
     """Refuse a folder on a disk that can neither be made nor be written to."""
     folder = store.url
     while store.is_local and not os.path.lexists(folder):
         folder = os.path.dirname(folder)
     if store.is_local and not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        raise PermissionError(f"{store.url} cannot be written: {folder} is no writable folder.")
+        raise PermissionError(
+            f"{name or store.url} cannot be written: {folder} is no writable folder."
+        )
+
+
+def writable_place(path: str | os.PathLike[str]) -> tuple[Store, str]:
+    """The folder and the name of a single file to write, for which no folder is made."""
+    folder, name = Store.holding(path)
+    if folder.is_local and not os.path.lexists(folder.url):
+        raise FileNotFoundError(
+            f"{path} cannot be written: the folder {folder.url} does not exist."
+        )
+    require_writable(folder, path)
+    return folder, name
 
 
 def own_files(store: Store, names: list[str]) -> list[str]:

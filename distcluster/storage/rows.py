@@ -53,6 +53,11 @@ class Grid:
     def span(self, number: int) -> Span:
         return Span(number, number * self.step, min(self.n, (number + 1) * self.step))
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of rows in each block."""
+        return tuple(stop - start for _, start, stop in self)
+
     def covering(self, start: int, stop: int) -> Iterator[Span]:
         """The blocks that hold rows `start` to `stop`."""
         return map(self.span, range(start // self.step, -(-stop // self.step)))
@@ -64,6 +69,12 @@ class Grid:
     def block(self, span: Span) -> Span:
         """As an input to a pass, a grid tells the kernel which block it has."""
         return span
+
+
+def grid_for(shape: tuple[int, ...], nnz: int | None = None) -> Grid:
+    """The blocks for values of this shape, wherever they lie. `nnz` is for sparse ones."""
+    n = shape[0]
+    return Grid.of(n, int(np.prod(shape[1:])) if nnz is None else 2 * nnz // max(n, 1))
 
 
 class Rows(ABC):
@@ -88,6 +99,10 @@ class Rows(ABC):
 
     def block(self, span: Span) -> Block:
         return self.read(span.start, span.stop)
+
+    def read_by_blocks(self, start: int, stop: int) -> Block:
+        """As `read`, for a range so long that computing it at once could take too much memory."""
+        return stack([self.read(*ends) for ends in self.grid.cut(start, stop)])
 
     def excerpt(self, start: int, stop: int) -> Block:
         """As `read`, for part of one block, at no cost for the rest even if that skips a check."""
@@ -151,8 +166,7 @@ class MemoryRows(WritableRows):
     def __init__(self, values: Block, grid: Grid | None = None) -> None:
         self.values, self.shape, self.dtype = values, values.shape, values.dtype
         self.sparse, self.held_bytes = sp.issparse(values), size_of(values)
-        n = self.shape[0]
-        self.grid = grid or Grid.of(n, 2 * values.nnz // max(n, 1) if self.sparse else self.width)
+        self.grid = grid or grid_for(self.shape, values.nnz if self.sparse else None)
 
     def read(self, start: int, stop: int) -> Block:
         return slice_rows(self.values, start, stop)
@@ -266,7 +280,7 @@ class JoinedRows(Rows):
     def read(self, start: int, stop: int) -> Block:
         if isinstance(self.source, MemoryRows):
             return self.source.read(start, stop)
-        return stack([self.source.read(*ends) for ends in self.source.grid.cut(start, stop)])
+        return self.source.read_by_blocks(start, stop)
 
     def expect(self, span: Span) -> None:
         for part in self.source.grid.covering(span.start, span.stop):

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from crc32c import crc32c
 from numpy.typing import DTypeLike
 
-from distcluster.arrays import Array, Block
+from distcluster.arrays import Array, Block, index_type
 from distcluster.storage.rows import BlockRows, Grid, Span
 from distcluster.storage.store import Store, read_ahead
 
@@ -181,8 +181,7 @@ class SparseZarr(StoredRows):
     sparse = True
 
     def _part(self, span: Span, name: str, size: int) -> DenseZarr:
-        index = np.int32 if self.shape[1] < 2**31 else np.int64
-        dtype = {"indptr": np.int32, "indices": index, "data": self.dtype}[name]
+        dtype = {"indptr": np.int32, "indices": index_type(self.shape[1]), "data": self.dtype}[name]
         store = self.store / f"{span.number}.{name}"
         return DenseZarr(store, Grid(size, max(size, 1)), (), dtype)
 

@@ -256,7 +256,7 @@ def test_input_and_results_may_be_urls(summary_of, table, tmp_path):
         ("kmeans array.zarr -k 2 -o array.zarr --overwrite", "overlaps the input"),
         ("kmeans project -k 2 -o project/run.zarr", "overlaps the input"),
         ("predict absent.zarr table.csv --labels l.csv", "does not exist"),
-        ("report array.zarr -o r.html", "not a distcluster run"),
+        ("report array.zarr -o r.html", "not a distcluster model or run"),
     ],
 )
 def test_bad_input_ends_in_one_message_and_changes_nothing(refusal, table, line, cause):

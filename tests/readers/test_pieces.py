@@ -14,7 +14,7 @@ import pytest
 
 from distcluster import KMeans
 from distcluster.engine.runtime import Runtime
-from distcluster.io.files import locate
+from distcluster.io.locate import locate
 from distcluster.io.options import Options
 from distcluster.io.source import open_dataset, read
 from distcluster.io.tables.delimited import delimited_table

@@ -11,10 +11,10 @@ import numpy as np
 
 from distcluster.arrays import Array
 from distcluster.io.arrays.stamps import LOCAL, stamps, unchanged
-from distcluster.io.blocks import PerThread, grid_for, plain, plain_dtype
+from distcluster.io.blocks import PerThread, plain, plain_dtype
 from distcluster.io.files import File
 from distcluster.io.options import flag
-from distcluster.storage.rows import Rows, Span, stack
+from distcluster.storage.rows import Rows, Span, grid_for, stack
 from distcluster.storage.store import Store, read_ahead
 
 CHUNKS_NAMED = 3  # Enough to show a pattern, in a message of one line.
@@ -62,8 +62,6 @@ class RawRows(Rows):
                 raw = np.frombuffer(file.read(size), np.uint8)
         else:
             raw = self.place[0].read(self.place[1], start, size)
-        if len(raw) > size:
-            raise OSError(f"The server of {self.name} cannot send part of a file. Download it.")
         if len(raw) < size:
             raise OSError(f"{self.name} is cut short.")
         return raw

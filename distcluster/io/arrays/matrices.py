@@ -13,10 +13,10 @@ from distcluster.io.arrays.dask_sources import viewed_array, with_absent_missing
 from distcluster.io.arrays.in_place import ChunkedRows
 from distcluster.io.arrays.stored import Stored, is_stored_array
 from distcluster.io.blocks import CsrRows, check_shape, plain, plain_dtype
-from distcluster.io.dataset import Dataset, even_chunks
+from distcluster.io.dataset import Dataset
 from distcluster.io.keeping import keep, sparse_rows
 from distcluster.io.options import Options
-from distcluster.storage.rows import MemoryRows, Rows
+from distcluster.storage.rows import Grid, MemoryRows, Rows
 
 MOST_RESULT_CHUNKS = 2**16  # A graph of more takes longer to build than the fit does.
 
@@ -30,7 +30,7 @@ def open_matrix(X: Any, options: Options, runtime: Runtime, name: str) -> Datase
             rows, notes = sparse_rows(X, runtime), list(X.notes)
         elif X.in_memory and not isinstance(X, MemoryRows):
             rows = keep(X, runtime)
-        return Dataset(rows, even_chunks(rows.shape[0], rows.grid.step), notes=notes)
+        return Dataset(rows, rows.grid.sizes, notes=notes)
     if is_stored_array(X):
         return _open_stored(X, options, runtime, name)
     if is_a(X, "dask.array", "Array"):
@@ -73,7 +73,7 @@ def _open_stored(
         rows = stored.packing.applied(keep(rows, runtime) if rows.in_memory else rows)
     step *= -(-rows.shape[0] // (step * MOST_RESULT_CHUNKS))
     description = {"format": "zarr" if is_zarr else "hdf5"}
-    return Dataset(rows, even_chunks(rows.shape[0], step), notes=notes, description=description)
+    return Dataset(rows, Grid(rows.shape[0], step).sizes, notes=notes, description=description)
 
 
 def _open_dask(X: Any, options: Options, runtime: Runtime, name: str) -> Dataset:

@@ -10,8 +10,7 @@ from distcluster.arrays import Block
 from distcluster.engine.job import Input
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import Records, shuffle
-from distcluster.io.blocks import grid_for
-from distcluster.storage.rows import Rows, Span
+from distcluster.storage.rows import Rows, Span, grid_for
 
 
 def from_entries(

@@ -44,10 +44,7 @@ def open_zarr(file: File) -> Any:
     """Open an array or a group. Nothing is created, even for a misspelt path."""
     with reading_metadata(file.name):
         # Consolidated metadata is a copy, which writing to an array does not bring up to date.
-        node = patiently(zarr.open, store_of(file), mode="r")
-        if isinstance(node, zarr.Group):
-            return patiently(zarr.open_group, node.store, mode="r", use_consolidated=False)
-        return node
+        return patiently(zarr.open, store_of(file), mode="r", use_consolidated=False)
 
 
 def store_of(file: File) -> Any:
@@ -63,8 +60,7 @@ class _WebStore(FsspecStore):
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         folder, names = f"{prefix}/".lstrip("/"), set()
         with suppress(Exception):  # Servers refuse in many ways.
-            entries = await self.fs._ls(f"{self.path}/{folder}", detail=False)
-            names = {x.rstrip("/").rpartition("/")[2] for x in entries if "?" not in x}
+            names = {name async for name in super().list_dir(prefix)}
         if not names:
             inside = [x.removeprefix(folder) for x in await self._keys() if x.startswith(folder)]
             names = {x.partition("/")[0] for x in inside}
@@ -142,7 +138,10 @@ class ZarrRows(ChunkedRows):
 
 
 class DirectRows(ZarrRows):
-    """Reads local chunks with at most one compressor, without the library's copies and loop."""
+    """Reads local chunks with at most one compressor, without the library's copies and loop.
+
+    Zarr 3.5 takes 1.2 to 2.8 times the CPU for compressed chunks, and over 3 times for plain ones.
+    """
 
     def __init__(
         self, array: Any, files: ChunkFiles, stored_dtype: np.dtype[Any], compressor: Any

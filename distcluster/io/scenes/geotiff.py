@@ -13,7 +13,7 @@ from distcluster.arrays import Array, Block
 from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.bands import matched
 from distcluster.io.blocks import PerThread, gapped_dtype, plain_dtype
-from distcluster.io.dataset import Dataset, Layout, even_chunks
+from distcluster.io.dataset import Dataset, Layout
 from distcluster.io.files import File, redact, require, shared
 from distcluster.io.keeping import keep
 from distcluster.io.options import Options, flag, listing
@@ -133,7 +133,7 @@ def open_geotiff(
         masked = rows.has_mask or scene.nodata is not None
     return Dataset(
         keep(rows, runtime) if file.here else rows,
-        even_chunks(rows.shape[0], rows.grid.step),
+        rows.grid.sizes,
         found,
         layout=layout,
         description={"map_shape": list(layout.shape), "map_dims": None},

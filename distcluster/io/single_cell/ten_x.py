@@ -12,9 +12,10 @@ from distcluster.arrays import Array
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import Records
 from distcluster.io.arrays.transposing import from_entries
-from distcluster.io.dataset import Dataset, even_chunks
-from distcluster.io.files import File, beside, shared
+from distcluster.io.dataset import Dataset
+from distcluster.io.files import File, shared
 from distcluster.io.graphs.matrix_market import read_entries, read_header
+from distcluster.io.locate import beside
 from distcluster.io.options import Options, listing
 from distcluster.io.single_cell.annotated import with_names
 from distcluster.io.tables.pieces import reported
@@ -46,7 +47,7 @@ def open_10x(
     rows = from_entries(runtime, shape, header.entries, np.float32, entries, pairs, values)
     others = listing(dict.fromkeys(kinds[~wanted].tolist()))
     notes = [f"Left out the features that are no genes: {others}."] if others else []
-    dataset = Dataset(rows, even_chunks(shape[0], rows.grid.step), notes=notes)
+    dataset = Dataset(rows, rows.grid.sizes, notes=notes)
     return with_names(dataset, barcodes[0].to_numpy(), symbols, fitted, runtime)
 
 

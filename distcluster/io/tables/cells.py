@@ -1,4 +1,4 @@
-"""What the cells of a table mean: numbers, missing values or text."""
+"""What the cells of a table mean: numbers, vectors, missing values or text."""
 
 import functools
 import re
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse as sp
 
 from distcluster.arrays import Array, Sparse
 from distcluster.io.options import Options, flag
-from distcluster.io.tables import vectors
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "?")
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -22,6 +22,10 @@ NUMBER_LIKE = (
     r"]\d{2,3})*([.,]\d*)?|[.,]\d+|"
     r"inf|infinity)([ed][-+]?\d+)?[ \xa0]?[-%$€£¥)]?$|^(true|false)$"
 )
+SPARK_FIELDS = ["type", "size", "indices", "values"]
+SPARK_SPARSE = 0
+_ENTRY = r"[-+]?(\d+\.?\d*|\.\d+|nan|inf(inity)?)(e[-+]?\d+)?"
+WRITTEN_VECTOR = rf"(?i)^\s*[\[({{]\s*{_ENTRY}([\s,]+{_ENTRY})+[\s,]*[\])}}]\s*$"
 
 
 class CellError(ValueError):
@@ -38,6 +42,10 @@ def is_text(kind: Any) -> bool:
 def is_list(kind: Any) -> bool:
     lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType
     return isinstance(kind, (*lists, pa.LargeListViewType)) and not pa.types.is_map(kind)
+
+
+def is_spark(kind: Any) -> bool:
+    return pa.types.is_struct(kind) and [field.name for field in kind] == SPARK_FIELDS
 
 
 def is_number(kind: Any) -> bool:
@@ -132,28 +140,62 @@ def holds_vectors(column: Any, evenly: bool = False) -> bool:
         return False
     text = tidy(column if evenly else column[:64]).drop_null()
     text = text if len(text) or evenly else tidy(column).drop_null()
-    if not (vectors.are_written(text) and evenly):
-        return vectors.are_written(text)
-    lengths = pc.list_value_length(vectors.from_text(text[:100])).drop_null().to_numpy()
+    if not (_are_vectors(text) and evenly):
+        return _are_vectors(text)
+    lengths = pc.list_value_length(_split_vectors(text[:100])).drop_null().to_numpy()
     return bool(np.mean(lengths == np.median(lengths)) > 0.9)
 
 
+def _are_vectors(text: Any) -> bool:
+    """Whether the first of these cells, which have no nulls, hold numbers between brackets."""
+    return (
+        len(text) > 0 and pc.mean(pc.match_substring_regex(text[:9], WRITTEN_VECTOR)).as_py() > 0.5
+    )
+
+
+def _split_vectors(text: Any) -> Any:
+    """Split "[0.1, 0.2]" as JSON writes it, or "[0.1 0.2]" as NumPy does, into lists of text."""
+    bare = pc.ascii_trim(text, "[](){}, \t\r\n")
+    bare = pc.if_else(pc.equal(bare, ""), None, bare)
+    return pc.ascii_split_whitespace(pc.replace_substring(bare, ",", " "))
+
+
 def spark_vectors(column: Any, name: str, width: int | None = None) -> Sparse:
-    try:
-        return vectors.from_spark(decoded(column), width)
-    except vectors.VectorError as error:
-        raise CellError(int(error.row), f"column {name!r} has {error.text}.") from None
+    """By default they are as wide as the first. A row without one has NaN in its first column."""
+    column, has = decoded(column), f"column {name!r} has a vector"
+    kinds, sizes, indices, values = column.flatten()
+    absent = column.is_null().to_numpy(zero_copy_only=False)
+    counts, listed = (pc.list_value_length(x).fill_null(0).to_numpy() for x in (values, indices))
+    sparse = kinds.fill_null(1).to_numpy() == SPARK_SPARSE
+    sizes = np.where(sparse, sizes.fill_null(0).to_numpy(), counts)
+    width = int(sizes[absent.argmin()] if len(sizes) else 0) if width is None else width
+    if (odd := ~absent & (sizes != width)).any():
+        raise CellError(int(odd.argmax()), f"{has} of {sizes[odd.argmax()]} values, not {width}.")
+    if (odd := listed != counts * sparse).any():
+        raise CellError(int(odd.argmax()), f"{has} whose indices do not match its values.")
+    starts = np.r_[0, np.cumsum(counts)]
+    places = np.arange(starts[-1]) - np.repeat(starts[:-1], counts)
+    places[np.repeat(sparse, counts)] = indices.flatten().to_numpy()
+    if (odd := (places < 0) | (places >= width)).any():
+        row = np.searchsorted(starts, odd.argmax(), "right") - 1
+        raise CellError(int(row), f"{has} with an index beyond its size.")
+    data = values.flatten().to_numpy(zero_copy_only=False, writable=True)
+    matrix = sp.csr_array((data, places, starts), (len(column), width))
+    matrix.sum_duplicates()
+    if width and len(rows := np.flatnonzero(absent)):
+        matrix += sp.csr_array((np.full(len(rows), np.nan), (rows, 0 * rows)), matrix.shape)
+    return matrix
 
 
 def numbers(column: Any, name: str, options: Options) -> Array:
     """Return a column as (b,) or, if it holds lists, (b, width), with NaN where it is null."""
     column = decoded(column)
-    if vectors.is_spark(column.type):
+    if is_spark(column.type):
         values = spark_vectors(column, name).toarray()
         values[column.is_null().to_numpy(zero_copy_only=False)] = np.nan
         return np.asarray(values)
     if holds_vectors(column):
-        column, options = vectors.from_text(tidy(column)), Options()
+        column, options = _split_vectors(tidy(column)), Options()
     if is_list(column.type):
         return _vectors(column, name, options)
     if is_text(column.type):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distcluster.io.options import Encoding, Options, flag, listing
-from distcluster.io.tables import cells, vectors
+from distcluster.io.tables import cells
 from distcluster.io.tables.pieces import Piece
 
 SAMPLE_ROWS = 10_000
@@ -194,7 +194,7 @@ def _objection(table: Table, name: str, options: Options) -> str | None:
     kind = column.type
     if len(column) > 1 and pc.all(cells.blank(column)).as_py():
         return "empty"
-    if vectors.is_spark(kind) or cells.holds_vectors(column, evenly=True):
+    if cells.is_spark(kind) or cells.holds_vectors(column, evenly=True):
         return None
     if cells.is_text(kind) and (floats := cells.plain_floats(column, options)) is not None:
         if table.typed:

@@ -16,19 +16,19 @@ import scipy.sparse as sp
 from distcluster.arrays import Array, Block, Sparse
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
-from distcluster.io.blocks import grid_for, plain_dtype
+from distcluster.io.blocks import plain_dtype
 from distcluster.io.ids import KeptIds, join_ids, keep_ids
 from distcluster.io.keeping import stacked
 from distcluster.io.options import Options, flag
 from distcluster.io.parsed import Parsed
-from distcluster.io.tables import categories, cells, vectors
+from distcluster.io.tables import categories, cells
 from distcluster.io.tables.columns import Plan, Table, choose, has_name_of_id, is_saved_index
 from distcluster.io.tables.doubts import doubts, holds_numbers
 from distcluster.io.tables.filters import no_rows
 from distcluster.io.tables.in_place import TableRows
 from distcluster.io.tables.pieces import convert_pieces
 from distcluster.io.tables.truth import Classes, join_truth, keep_classes
-from distcluster.storage.rows import MemoryRows, Rows
+from distcluster.storage.rows import MemoryRows, Rows, grid_for
 
 SPARSE_SHARE = 0.25  # With more of their values present, vectors take little more room when dense.
 
@@ -94,7 +94,7 @@ class Features:
         return np.asarray(batch.to_tensor(null_to_nan=floats).to_numpy())
 
     def _sparse_column(self, column: Any, name: str) -> Sparse:
-        if vectors.is_spark(column.type):
+        if cells.is_spark(column.type):
             return cells.spark_vectors(column, name, self.widths[name])
         return sp.csr_array(self._column(column, name))
 
@@ -122,7 +122,7 @@ def _first_numbers(table: Table, name: str, options: Options) -> Block:
     """A column of the sample, up to any fault. Reading the table will say which file has that."""
     column = cells.decoded(table.sample[name])
     read = partial(cells.numbers, name=name, options=options)
-    read = partial(cells.spark_vectors, name=name) if vectors.is_spark(column.type) else read
+    read = partial(cells.spark_vectors, name=name) if cells.is_spark(column.type) else read
     try:
         return read(column)
     except cells.CellError as error:

@@ -3,8 +3,7 @@
 import itertools
 import re
 
-from distcluster.io.tables.cells import MISSING, is_number_like
-from distcluster.io.tables.vectors import WRITTEN
+from distcluster.io.tables.cells import MISSING, WRITTEN_VECTOR, is_number_like
 
 _END_OF_EDGE = re.compile(
     r"(?i)[\W_]*(source|target|src|dst|dest|destination|from|to|start|end|head|tail|node|vertex|id)"
@@ -31,7 +30,7 @@ def is_header(top: list[str], below: list[list[str]], graph: bool) -> bool | Non
 
 
 def _has_numbers(cell: str) -> bool:
-    return is_number_like(cell) or re.match(WRITTEN, cell) is not None
+    return is_number_like(cell) or re.match(WRITTEN_VECTOR, cell) is not None
 
 
 def _is_series(values: list[str]) -> bool:

@@ -12,7 +12,6 @@ from sklearn.datasets import load_svmlight_file
 from distcluster.arrays import Block
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
-from distcluster.io.blocks import grid_for
 from distcluster.io.files import File
 from distcluster.io.keeping import small_bytes
 from distcluster.io.options import Options, flag
@@ -20,7 +19,7 @@ from distcluster.io.parsed import Parsed
 from distcluster.io.tables.pieces import convert_pieces
 from distcluster.io.tables.text import Lines, line_pieces
 from distcluster.io.tables.truth import Classes, join_truth, keep_classes
-from distcluster.storage.rows import MemoryRows, Rows, StackedRows
+from distcluster.storage.rows import MemoryRows, Rows, StackedRows, grid_for
 
 BYTES_PER_VALUE = 16
 BYTES_PER_NAME = 100
