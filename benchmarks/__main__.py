@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from benchmarks.case import Case, Settings
-from benchmarks.cases import CASES
+from benchmarks.cases import CASES, SWEEP
 from benchmarks.report import as_json, as_markdown
 from benchmarks.runner import run_cases
 
@@ -51,13 +51,16 @@ def main() -> int:
 
 
 def _matches(case: Case, pattern: str) -> bool:
-    return pattern == case.group or fnmatchcase(case.name, pattern)
+    globs = SWEEP if pattern == "sweep" else [pattern]
+    return pattern == case.group or any(fnmatchcase(case.name, glob) for glob in globs)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("cases", nargs="*", default=["*"], metavar="CASE", help="a name, a group or a glob")
+    add(
+        "cases", nargs="*", default=["*"], metavar="CASE", help="a name, a group, a glob or 'sweep'"
+    )
     add("--list", action="store_true", help="show the cases and their contenders")
     add(
         "--data",

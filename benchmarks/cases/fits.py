@@ -90,6 +90,7 @@ KMEANS = {
     "n=2M": (populations(2_000_000, 32, 32), kmeans(faiss)),
     "d=2": (populations(200_000, 2, 32), kmeans(faiss)),
     "d=768": (populations(200_000, 768, 32), [*kmeans(faiss), superkmeans()]),
+    "d=384": (populations(100_000, 384, 32), kmeans(faiss)),
     "k=2": (populations(200_000, 32, 2), kmeans(faiss)),
     "k=512": (populations(200_000, 32, 512), [*kmeans(faiss), superkmeans()]),
     "k=4096": (populations(200_000, 32, 4096), [*kmeans(faiss), superkmeans()]),
@@ -97,12 +98,15 @@ KMEANS = {
     "float64": (populations(200_000, 32, 32, alter=in_float64), kmeans(faiss)),
     "weights": (populations(200_000, 32, 32, alter=weighted), kmeans(faiss)),
     "sparse": (SparsePoints(Documents(50_000, 32), 200_000), kmeans()),
+    "sparse,k=8": (SparsePoints(Documents(100_000, 8), 50_000), kmeans()),
+    "sparse,k=200": (SparsePoints(Documents(20_000, 200), 50_000), kmeans()),
 }
 MIXTURES = {
     "base": (populations(100_000, 16, 8), both()),
     "n=10k": (populations(10_000, 16, 8), both()),
     "n=1M": (populations(1_000_000, 16, 8), both()),
     "d=2": (populations(100_000, 2, 8), both()),
+    "d=64": (populations(100_000, 64, 8), both()),
     "d=256": (populations(100_000, 256, 8), both()),
     "k=2": (populations(100_000, 16, 2), both()),
     "k=128": (populations(100_000, 16, 128), both()),

@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
@@ -48,6 +49,24 @@ def vote_of_neighbors(problem: Problem) -> Callable[[], Any]:
 
     model = KNeighborsClassifier(n_jobs=-1).fit(problem.X[:FITTED_ROWS], problem.y[:FITTED_ROWS])
     return lambda: model.predict(problem.X)
+
+
+def nearest_five(name: str) -> Contender:
+    def prepare(problem: Problem) -> Callable[[], Any]:
+        model = fitted("distcluster:KMeans", problem, max_iter=5)
+        if name == "distcluster":
+            return lambda: model.nearest_clusters(problem.X, 5)
+        centers = model.cluster_centers_.astype(problem.X.dtype)
+        return lambda: resolve_name("faiss:knn")(problem.X, centers, 5)
+
+    return Contender(name, prepare, "ours" if name == "distcluster" else "peer", needs=(name,))
+
+
+def sampling(name: str, path: str) -> Contender:
+    def prepare(problem: Problem) -> Callable[[], Any]:
+        return partial(fitted(path, problem, max_iter=5).sample, len(problem.X))
+
+    return Contender(name, prepare, "ours" if name == "distcluster" else "peer")
 
 
 def saving(cls: str) -> list[Contender]:
@@ -110,7 +129,20 @@ CASES = [
         Case(
             f"methods/mixture.{x}", populations(1_000_000, 16, 8), all_calling("GaussianMixture", x)
         )
-        for x in ("predict", "predict_proba", "score_samples")
+        for x in ("predict", "predict_proba", "score_samples", "bic")
+    ),
+    Case(
+        "methods/kmeans.nearest_clusters",
+        populations(200_000, 128, 1024),
+        [*map(nearest_five, ("distcluster", "faiss"))],
+    ),
+    Case(
+        "methods/mixture.sample",
+        populations(1_000_000, 16, 8),
+        [
+            sampling("distcluster", "distcluster:GaussianMixture"),
+            sampling(SKLEARN, SKLEARN_MIXTURE),
+        ],
     ),
     *(
         Case(

@@ -42,6 +42,8 @@ from distcluster.io.source import PACKAGE, open_dataset
 from distcluster.simd.casts import widen, working_type
 from distcluster.storage.rows import Grid, Rows, places, slice_rows, stack
 
+FEW_VALUES = 4096  # So few take less time than setting up a pass would.
+
 
 class Output(NamedTuple):
     """Something that a model says about each prepared row."""
@@ -119,7 +121,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Fit within a runtime. If that fails, the estimator is left as it was."""
         before, earlier = self.__dict__.copy(), self._predecessor()
         # NumPy's small integers would overflow in the arithmetic on sizes.
-        scalars = {k: v for k, v in self.get_params().items() if isinstance(v, np.generic)}
+        given = {name: getattr(self, name) for name in (*parameters.SHARED, *self._rules)}
+        scalars = {name: value for name, value in given.items() if isinstance(value, np.generic)}
         self.__dict__.update({name: value.item() for name, value in scalars.items()})
         try:
             self.seed_ = parameters.seed_from(self.random_state)
@@ -170,7 +173,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return dataset
 
     def _require_columns(self, count: int) -> None:
-        check_is_fitted(self)
         if count != self.n_features_in_:
             raise ValueError(
                 f"X has {count} features, but {type(self).__name__} is expecting "
@@ -205,6 +207,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             self._require_columns(X.shape[1])
             dtype = output.dtype or working_type(X.dtype)
             return map_rows(X, self._guarded(output, dtype, Places()), output.tail, dtype)
+        if _is_few_plain_rows(X):
+            parameters.check(self, self._rules)
+            self._require_columns(X.shape[1])
+            return self._guarded(output, output.dtype or X.dtype, Places())(X)
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
             for note in dataset.unseen:
@@ -261,6 +267,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the line of the user's program that called us."""
     warnings.warn(message, category, skip_file_prefixes=(PACKAGE, contextlib.__file__[:-3]))
+
+
+def _is_few_plain_rows(X: Any) -> bool:
+    plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in (np.float32, np.float64)
+    return plain and 0 < X.size <= FEW_VALUES and bool(np.isfinite(X).all())
 
 
 def _prepared(

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 from dask.utils import format_bytes, parse_bytes
 
 from distcluster.arrays import Block
@@ -172,7 +173,8 @@ class CachedRows(Rows):
         key = self.name, start, stop
         if (block := self.pool.peek(key)) is None:
             block = self.source.read(start, stop)
-            if not self.sparse and block.base is not None and block.base.nbytes > 2 * block.nbytes:
+            values = block.data if self.sparse else block
+            if isinstance(values.base, np.ndarray) and values.base.nbytes > 2 * values.nbytes:
                 block = block.copy()  # A view would keep alive more than it is charged for.
             self.pool.keep(key, block, size_of(block), self.share)
         return block

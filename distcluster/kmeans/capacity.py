@@ -19,9 +19,9 @@ from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import Records, shuffle, take
 from distcluster.kmeans.cells import center_grid
-from distcluster.kmeans.coreset import for_many_passes, search_work
 from distcluster.kmeans.fitting import Clusters, sample_size
 from distcluster.kmeans.kernels.centers import Centers
+from distcluster.kmeans.layout import for_many_passes, search_work
 from distcluster.kmeans.relocation import beside
 from distcluster.kmeans.search import ITERATIONS_WHEN_SPLIT, merge, settle, split
 from distcluster.kmeans.seeding import uniform

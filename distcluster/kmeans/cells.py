@@ -13,9 +13,10 @@ from distcluster.base.em import Data, iterate
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
 from distcluster.engine.shuffle import argsort, take
-from distcluster.kmeans.coreset import affordable, for_many_passes, sample, search_work
+from distcluster.kmeans.coreset import affordable, sample
 from distcluster.kmeans.kernels.centers import Centers, by_proximity
 from distcluster.kmeans.kernels.dendrogram import LIGHTEST, dendrogram
+from distcluster.kmeans.layout import for_many_passes, search_work
 from distcluster.kmeans.lloyd import Lloyd
 from distcluster.kmeans.seeding import draw
 from distcluster.simd.casts import widen

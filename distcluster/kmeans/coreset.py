@@ -16,29 +16,28 @@ from distcluster.arrays import Array, Block
 from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shipping import Keeper
-from distcluster.io.blocks import grid_for
 from distcluster.kmeans.kernels.centers import Centers, ClusterSums
-from distcluster.kmeans.seeding import plus_plus, uniform
-from distcluster.storage.rows import BLOCK_VALUES, Grid, Rows, Span, ThinnedRows, regridded
+from distcluster.kmeans.layout import first_centers, for_search, search_work
+from distcluster.kmeans.seeding import uniform
+from distcluster.storage.rows import (
+    BLOCK_VALUES,
+    MAX_BLOCK_ROWS,
+    Grid,
+    Rows,
+    Span,
+    ThinnedRows,
+)
 
 MAX_VALUES = 2**25  # A sample that one worker can still hold: 128 MB in float32.
 FIRST_ROUND_BLOCKS = 64  # Enough places in a sorted input to see each of its large clusters.
 FIRST_ROUND_CENTERS = 32  # Two panels of the search tell far rows from ordinary ones.
 RARE_SHARE = 0.005  # Of the weight. A uniform sample has under a hundred rows of such a cluster.
-BLOCK_WORK = 2**24  # Multiply-adds that take about as long as starting a task.
-OVERHEAD = 16  # The work on each row besides its products, as so many more columns and centres.
 
 
 def affordable(rows: Rows, wanted: int, least: int) -> int:
     """Cut a sample's size to what a worker can hold, going by the data's shape alone."""
     width = BLOCK_VALUES // rows.grid.step if rows.sparse else rows.width
     return max(least, min(wanted, MAX_VALUES // max(width, 1)))
-
-
-def search_work(rows: Rows, k: int) -> int:
-    """The multiply-adds of finding each row's nearest of `k` centres."""
-    width = min(rows.width, BLOCK_VALUES // rows.grid.step) if rows.sparse else rows.width
-    return rows.shape[0] * (OVERHEAD + width) * (OVERHEAD + k)
 
 
 def sample(runtime: Runtime, data: Data, total: float, size: int, seed: int) -> Data:
@@ -86,8 +85,8 @@ def _as_viewed(
 
 def _ordinary(first: Data, k: int, seed: int, runtime: Runtime) -> tuple[Array, float, float]:
     """Centres for all but rare rows, the mean squared distance to them, and its excess."""
-    rows, weights = first = for_many_passes(runtime, first, k)
-    centers = Centers(plus_plus(runtime, first, k, [seed, 4])[0])
+    first, packed = for_search(runtime, first, k)
+    (rows, weights), centers = first, Centers(first_centers(runtime, first, packed, k, [seed, 4]))
     sums = runtime.run("seed", centers.sums, *first.inputs, merge=ClusterSums.merge)
     common = sums.weights >= RARE_SHARE * sums.weights.sum()  # Or their like would not seem far.
     centers = Centers(centers.points[common] + sums.shifts[common] / sums.weights[common, None])
@@ -103,21 +102,6 @@ def _ordinary(first: Data, k: int, seed: int, runtime: Runtime) -> tuple[Array, 
 def _excess(squares: Array, usual: float) -> Array:
     """In many columns all rows are about equally far, so only the excess tells them apart."""
     return np.maximum(squares - usual, 0.01 * squares)
-
-
-def sparse_blocks(rows: Rows, k: int) -> int:
-    """Each block's sums are dense, so no more blocks than have as many entries, and at least two."""
-    return max(2, len(rows.grid) * (BLOCK_VALUES // 2) // (2 * k * rows.width))
-
-
-def for_many_passes(runtime: Runtime, sample: Data, k: int) -> Data:
-    """A sample in blocks that are each worth a task against `k` centres, and kept in memory."""
-    rows, n = sample.rows, sample.rows.shape[0]
-    # Each block's sums are as large as the centres, so only a long pass gets more than eight.
-    work = search_work(rows, k)
-    count = min(8 if work < 2**10 * BLOCK_WORK else 16, -(-work // BLOCK_WORK))
-    grid = Grid(n, -(-n // (min(count, sparse_blocks(rows, k)) if rows.sparse else count)))
-    return Data(*(x and runtime.cached(regridded(x, grid), share=1) for x in sample))  # type: ignore[arg-type]
 
 
 def _first_round(
@@ -141,7 +125,9 @@ def _draw(
     drawn = runtime.run("sample", kernel, data.rows.grid, *data.inputs, merge=operator.add)
     rows, weights, entries = zip(*drawn, strict=True)
     n = sum(piece.shape[0] for piece in rows)
-    grid = grid_for((n, data.rows.width), sum(entries) if data.rows.sparse else None)
+    grid = Grid.of(n, data.rows.width)
+    if data.rows.sparse:  # Full blocks, whose length tells `search_work` how full the rows are.
+        grid = Grid(n, int(np.clip(BLOCK_VALUES * n // (2 * sum(entries) + 1), 1, MAX_BLOCK_ROWS)))
     return Data(runtime.joined(rows, grid), runtime.joined(weights, grid))
 
 

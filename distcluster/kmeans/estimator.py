@@ -26,6 +26,7 @@ from distcluster.kmeans.choosing import by_silhouette
 from distcluster.kmeans.fitting import (
     Clusters,
     in_long_blocks,
+    in_proportion,
     kmeans,
     many_kmeans,
     sample_for,
@@ -396,7 +397,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if isinstance(self._earlier, KMeans):
             return [Lloyd(Centers(self._earlier._points), spherical, least_gain=self.tol)]
         if self._searches:
-            best = seeds(runtime, data, columns.weight, k, restarts, spherical, self.seed_)[0]
+            task = columns.weight, k, restarts, spherical, self.seed_
+            best = seeds(runtime, data, *task, least=in_proportion(data.rows))[0]
             return [Lloyd(Centers(best), spherical, least_gain=self.tol)]
         origin = prepared.preparation.origin
         if isinstance(self.init, str):

@@ -11,8 +11,9 @@ from distcluster.base.em import Data, iterate
 from distcluster.base.inputs import Prepared
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.cells import center_grid
-from distcluster.kmeans.coreset import affordable, coreset, search_work, sparse_blocks
+from distcluster.kmeans.coreset import affordable, coreset
 from distcluster.kmeans.kernels.centers import Centers
+from distcluster.kmeans.layout import in_telling_columns, search_work, sparse_blocks
 from distcluster.kmeans.lloyd import Lloyd, label
 from distcluster.kmeans.many import Progress, Rules, many_means
 from distcluster.kmeans.search import search
@@ -24,7 +25,9 @@ from distcluster.storage.stage import Stage
 ROWS_PER_CENTER, FEWEST_PER_CENTER = 100, 16  # For centres within 1/10 and 1/4 of their spread.
 MOST_PER_CENTER = 256  # Rows for many centres. Their means then leave 0.4% more inertia than all.
 MOST_SUMS = 2**22  # Values that a block may yield, for the exact steps after a sample: 32 MB.
-LEAST_SAMPLE = 16_384  # Searching fewer rows saves no time worth having.
+LEAST_SAMPLE = 16_384  # Searching fewer rows saves no time worth having, if there are many.
+SEARCH_PASSES = 48  # About so many go over a sample.
+FEWEST_DRAWN = 4096  # A cluster with a hundredth of the rows still has 40.
 ROWS_PER_SUM, LONG_BLOCK_VALUES = 8, 2**23  # Sums are then an eighth of a block, up to 32 MB.
 MOST_JOINED = 8  # Sparse blocks, which have up to 100 MB of entries together.
 
@@ -61,6 +64,13 @@ def sample_size(rows: Rows, k: int, least: int = LEAST_SAMPLE) -> int:
     return affordable(rows, max(least, ROWS_PER_CENTER * k), FEWEST_PER_CENTER * k)
 
 
+def in_proportion(rows: Rows) -> int:
+    """The size of a sample that takes about as long to search as one pass over all rows."""
+    if rows.sparse:  # Each says so little that a centre needs many.
+        return LEAST_SAMPLE
+    return int(np.clip(rows.shape[0] // SEARCH_PASSES, FEWEST_DRAWN, LEAST_SAMPLE))
+
+
 def sample_for(runtime: Runtime, data: Data, total: float, k: int, seed: int) -> Data:
     """A coreset that is large enough to search for `k` centres on."""
     return coreset(runtime, data, total, sample_size(data.rows, k), k, seed)
@@ -75,14 +85,16 @@ def seeds(
     spherical: bool,
     seed: int,
     agreeing: int | None = None,
+    least: int = LEAST_SAMPLE,
 ) -> Array:
     """Search for centres on one sample of the rows, whose weights sum to `total`.
 
-    Restarts end early once so many are `agreeing` on the least inertia.
+    It has at `least` so many rows. Restarts end once so many are `agreeing` on the best inertia.
     """
 
     def build(_: Stage) -> Seeds:
-        sample = sample_for(runtime, data, total, k, seed)
+        sample = coreset(runtime, data, total, sample_size(data.rows, k, least), k, seed)
+        sample, columns = in_telling_columns(runtime, sample, k)
 
         def restart(runtime: Runtime, number: int) -> tuple[float, Array]:
             return search(runtime, sample, k, spherical, seed, number)[:2]
@@ -93,11 +105,13 @@ def seeds(
             found += runtime.loops(
                 "search", restart, more, search_work(sample.rows, k), 64 * k * sample.rows.width
             )
-            least = min(inertia for inertia, _ in found)
+            best = min(inertia for inertia, _ in found)
             # Rounding must not decide between equals, or the data's units would.
-            excess = [round(inertia / (least or 1.0) - 1, 4) for inertia, _ in found]
+            excess = [round(inertia / (best or 1.0) - 1, 4) for inertia, _ in found]
             lacking = (agreeing or restarts) - excess.count(min(excess))
-        return Seeds(np.stack([found[i][1] for i in np.argsort(excess, kind="stable")]))
+        points = np.zeros((len(found), k, data.rows.width))
+        points[..., columns] = [found[i][1] for i in np.argsort(excess, kind="stable")]
+        return Seeds(points)
 
     return runtime.stage("seeding", (k, restarts, spherical, seed), Seeds, build).points
 

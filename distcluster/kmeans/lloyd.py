@@ -57,11 +57,10 @@ class Lloyd:
             points[empty] = row
         points = self._allowed(points)
         moves = squared_lengths(points - old)
-        converged = (
-            checksum == self.checksum
-            or moves.sum() <= self.least_shift
-            or weights @ moves < self.least_gain * inertia
-        )
+        stalled = weights @ moves < self.least_gain * inertia
+        if stalled and self.checksum >= 0 and not moved:
+            return Update(self, inertia, True)  # Its labels are known, and a move would need more.
+        converged = stalled or checksum == self.checksum or moves.sum() <= self.least_shift
         model = replace(self, centers=Centers(points, self.centers), checksum=checksum)
         return Update(model, inertia, bool(converged) and not moved, bool(moved))
 
@@ -131,8 +130,9 @@ def _label(
     centers: Centers, memo: Memo, block: Block, weights: Array | None = None
 ) -> tuple[Array, Array]:
     if (hint := memo.take()) and hint.centers:
-        sums, bounds = centers.tally(block, weights, hint)
-        return bounds.labels, np.stack([sums.weights, sums.costs])
+        if not np.array_equal(hint.centers.points, centers.points):
+            hint = centers.tally(block, weights, hint)[1]
+        return hint.labels, hint.totals.T
     (labels, squares), k = centers.nearest(block), len(centers.points)
     costs = squares if weights is None else weights * squares
     return labels, np.stack([np.bincount(labels, weights, k), np.bincount(labels, costs, k)])

@@ -13,17 +13,18 @@ from distcluster.arrays import Array, Block
 from distcluster.base.em import Data, iterate
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.cells import in_cells, ward_seeds
-from distcluster.kmeans.coreset import for_many_passes, search_work
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.kernels.dendrogram import dendrogram
+from distcluster.kmeans.kernels.hartigan import Entries
 from distcluster.kmeans.kernels.packed import Packed
+from distcluster.kmeans.layout import first_centers, for_many_passes, for_search, search_work
 from distcluster.kmeans.lloyd import Lloyd, label
-from distcluster.kmeans.many import MANY_CENTERS, Rules, is_many, many_means
-from distcluster.kmeans.seeding import Drawn, plus_plus, pool, uniform
+from distcluster.kmeans.many import Rules, is_many, many_means
+from distcluster.kmeans.seeding import Drawn, pool, uniform
 from distcluster.kmeans.ward import TILE, partners
-from distcluster.simd.casts import widen
+from distcluster.simd.casts import unit_rows
 from distcluster.simd.frame import dense
-from distcluster.storage.rows import Grid, MemoryRows, Rows, Span
+from distcluster.storage.rows import MemoryRows, Rows, Span
 
 ROUNDS = 6  # Each costs about a whole Lloyd run on the sample, and gains less than the last.
 LEAST_GAIN = 3e-4  # Of the inertia. Less than this would only fit the sample's noise.
@@ -33,7 +34,6 @@ ITERATIONS = 30  # A bound only: the gain ends most runs sooner.
 ITERATIONS_WHEN_SPLIT, ITERATIONS_WHEN_MERGED = 4, 6
 ROWS_TO_SPLIT = 8  # With fewer for each centre, a round would only fit the sample's noise.
 FAR_ROWS = 2  # Tried as centres in each round. A merge takes them back unless they have company.
-PACKED_WORK = 2**28  # Multiply-adds of a pass, beyond which bounds and threads gain more.
 FEW_ROWS = 16  # For each centre. Up to here, Ward's rule sees them all, and beats k-means++.
 
 
@@ -51,24 +51,19 @@ def search(
     runtime: Runtime, sample: Data, k: int, spherical: bool, seed: int, restart: int
 ) -> Solution:
     stream, (n, d) = [seed, 2, restart], sample.rows.shape
-    if packed := _packed(runtime, sample, k, spherical):
-        parts = (x and MemoryRows(x.whole(), Grid(n, n)) for x in sample)
-        sample = Data(*parts)  # type: ignore[arg-type]
-        settled = partial(_settle_packed, packed)
-    else:
-        sample = for_many_passes(runtime, sample, k)
-        settled = partial(settle, runtime, sample, spherical)
-    if is_many(k, d, sample.rows.sparse):
+    many = is_many(k, d, sample.rows.sparse)
+    sample, packed = for_search(runtime, sample, k, spherical, not many)
+    settled = partial(settle, runtime, sample, spherical)
+    settled = partial(_settle_packed, packed) if packed else settled
+    if many:
         found = many_means(
             runtime, sample, k, Rules(spherical, LEAST_ROUND_GAIN, ITERATIONS), seed + restart
         )
         return settled(runtime.gather(found.centers), 1)
     if n < FEW_ROWS * k and not restart:
         points = runtime.gather(ward_seeds(runtime, in_cells(runtime, sample, k, seed), k)[0])
-    elif packed:
-        points = packed.seeds(k, np.random.default_rng(stream))
     else:
-        points = plus_plus(runtime, sample, k, stream)[0]
+        points = first_centers(runtime, sample, packed, k, stream)
     best, extra = settled(points, ITERATIONS), -(-k // 2)
     for turn in range(ROUNDS if k > 1 and n >= ROWS_TO_SPLIT * k else 0):
         if not best.inertia or not extra:
@@ -83,7 +78,7 @@ def search(
             extra //= 4
         # Rounding must not decide between equals, or the data's units would.
         best = trial if trial.inertia < best.inertia * (1 - 1e-6) else best
-    return best
+    return best._replace(points=unit_rows(best.points)) if spherical else best
 
 
 def ladder(
@@ -114,16 +109,7 @@ def settle(runtime: Runtime, sample: Data, spherical: bool, points: Array, passe
     return Solution(costs.sum(), run.model.centers.points, weights, costs, labels)
 
 
-def _packed(runtime: Runtime, sample: Data, k: int, spherical: bool) -> Packed | None:
-    """The sample for runs in one call, unless its passes are long enough to share out."""
-    rows = sample.rows
-    if rows.sparse or k >= MANY_CENTERS or search_work(rows, k) > PACKED_WORK:
-        return None
-    weights = sample.weights and sample.weights.whole()
-    return Packed.of(widen(rows.whole()), weights, spherical)
-
-
-def _settle_packed(sample: Packed, points: Array, passes: int) -> Solution:
+def _settle_packed(sample: Packed | Entries, points: Array, passes: int) -> Solution:
     points, weights, costs, labels, squares = sample.settle(points, passes, LEAST_GAIN)
     return Solution(costs.sum(), points, weights, costs, MemoryRows(labels), squares)
 
@@ -156,8 +142,9 @@ def _members(
 ) -> tuple[Array, Array]:
     """Each of these clusters' rows with the largest random key, which is -1 if it has none."""
     keys = np.append(uniform([*stream, 1], span), -1)
-    order, member = np.argsort(keys[:-1]), np.full(k, -1)
-    member[labels[order]] = order
+    np.maximum.at(largest := np.zeros(k), labels, keys[:-1])
+    chosen, member = np.flatnonzero(keys[:-1] == largest[labels]), np.full(k, -1)
+    member[labels[chosen]] = chosen
     return keys[member[clusters]], dense(block[member[clusters]])
 
 

@@ -13,8 +13,9 @@ from distcluster.base.choice import Choice
 from distcluster.base.em import Data, iterate
 from distcluster.base.survey import Survey
 from distcluster.engine.runtime import Runtime
-from distcluster.kmeans.coreset import coreset, for_many_passes
+from distcluster.kmeans.coreset import coreset
 from distcluster.kmeans.fitting import sample_size, seeds
+from distcluster.kmeans.layout import for_many_passes
 from distcluster.kmeans.search import ladder
 from distcluster.mixture.em import EM, from_centers, model_bytes
 from distcluster.mixture.family import Family

@@ -1,10 +1,12 @@
 """Gaussian mixtures."""
 
+import copy
 import math
 import os
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import DensityMixin
@@ -37,6 +39,8 @@ from distcluster.storage.rows import Rows
 
 MATRICES = "covariances_", "precisions_", "precisions_cholesky_"
 MOST_CANDIDATE_VALUES = 2**23  # "auto" leaves out a type with more, on any machine alike.
+
+_FACTORIZED: WeakKeyDictionary[Any, tuple[tuple[Any, ...], Gaussians]] = WeakKeyDictionary()
 
 
 class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
@@ -476,7 +480,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     def _gaussians(self) -> Gaussians:
         origin, loadings = self._preparation.origin, getattr(self, "loadings_", None)
         spreads = self.covariances_ if loadings is None else self.uniquenesses_
-        return Gaussians(
+        fields = (
             self.weights_ / self.weights_.sum() if self.noise_weight_ else self.weights_,
             self.means_ + origin,
             self._form.taken(spreads, self.means_.shape[1]),
@@ -484,6 +488,11 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             self.noise_weight_,
             None if self.noise_box_ is None else self.noise_box_ + origin,
         )
+        # Factorising takes longer than a few rows do, but users may have changed the attributes.
+        kept = _FACTORIZED.get(self)
+        if kept is None or not all(map(np.array_equal, kept[0], fields, strict=True)):
+            kept = _FACTORIZED[self] = (fields := copy.deepcopy(fields)), Gaussians(*fields)
+        return kept[1]
 
     def _n_parameters(self) -> int:
         k, d = self.means_.shape

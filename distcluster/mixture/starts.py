@@ -13,8 +13,9 @@ from distcluster.base.em import Data, Restart, iterate
 from distcluster.base.inputs import Prepared
 from distcluster.base.survey import Survey
 from distcluster.engine.runtime import Runtime
-from distcluster.kmeans.coreset import affordable, coreset, for_many_passes, sample, viewed
+from distcluster.kmeans.coreset import affordable, coreset, sample, viewed
 from distcluster.kmeans.fitting import ROWS_PER_CENTER, many_kmeans, sample_size, seeds
+from distcluster.kmeans.layout import for_many_passes
 from distcluster.kmeans.many import Rules, is_many
 from distcluster.kmeans.search import search
 from distcluster.mixture.em import EM, from_centers

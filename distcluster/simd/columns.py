@@ -52,36 +52,43 @@ class Columns(NamedTuple):
 
 def _of_sparse(block: Sparse, weights: Array) -> tuple[Array, Array]:
     """The mean, and the scatter about it of the stored values and of the zeros."""
-    mean, sums = np.zeros(d := block.shape[1]), np.zeros((d, 4))
-    entries, total = (
-        (frozen(block.data), frozen(block.indices), frozen(block.indptr)),
-        weights.sum(),
-    )
-    with np.errstate(invalid="ignore", over="ignore"):
-        for _ in range(2):  # The second is about the first's mean, and corrects its rounding.
-            sums[:] = 0
-            _sparse_sums(*entries, frozen(weights, np.float64), mean, sums)
-            count, weight, first, second = sums.T
-            # Rounding must leave a full column no zeros.
-            zeros = np.where(count == np.count_nonzero(weights), 0.0, np.maximum(total - weight, 0))
-            shift = (first - zeros * mean) / (total or 1.0)
-            scatter, mean = second + zeros * mean**2 - total * shift**2, mean + shift
-        return mean, np.maximum(scatter, 0.0)
+    mean, scatter = np.zeros((2, d := block.shape[1]))
+    entries = frozen(block.data), frozen(block.indices), frozen(block.indptr)
+    for _ in range(2):
+        if _sparse_moments(*entries, frozen(weights, np.float64), np.zeros((d, 4)), mean, scatter):
+            break
+    return mean, scatter
 
 
 @compiled
-def _sparse_sums(
-    data: Array, indices: Array, indptr: Array, weights: Array, origin: Array, sums: Array
-) -> None:
-    """For each column, of its stored values: their number, weight, and moments about `origin`."""
+def _sparse_moments(
+    data: Array,
+    indices: Array,
+    indptr: Array,
+    weights: Array,
+    sums: Array,
+    mean: Array,
+    scatter: Array,
+) -> bool:
+    """Correct the `mean` by sums about it. Return whether it was near enough to lose no digits."""
+    total, count, near = 0.0, 0, True
     for i in range(len(weights)):
+        total, count = total + weights[i], count + (weights[i] > 0)
         for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
             j = np.uint64(indices[entry])
-            gap = data[entry] - origin[j]
+            gap = data[entry] - mean[j]
             sums[j, 0] += weights[i] > 0
             sums[j, 1] += weights[i]
             sums[j, 2] += weights[i] * gap
             sums[j, 3] += weights[i] * gap * gap
+    for c in range(len(mean)):
+        # Rounding must leave a full column no zeros.
+        zeros = 0.0 if sums[c, 0] == count else max(total - sums[c, 1], 0.0)
+        shift = (sums[c, 2] - zeros * mean[c]) / (total or 1.0)
+        scatter[c] = sums[c, 3] + zeros * mean[c] * mean[c] - total * shift * shift
+        near &= total * shift * shift <= scatter[c]
+        mean[c], scatter[c] = mean[c] + shift, 0.0 if scatter[c] < 0 else scatter[c]
+    return near
 
 
 @compiled

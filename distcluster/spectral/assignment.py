@@ -10,9 +10,10 @@ from distcluster.arrays import Array
 from distcluster.base.em import Data
 from distcluster.base.survey import survey
 from distcluster.engine.runtime import Runtime
-from distcluster.kmeans.coreset import coreset, search_work
+from distcluster.kmeans.coreset import coreset
 from distcluster.kmeans.fitting import kmeans, sample_size, seeds
 from distcluster.kmeans.kernels.centers import Centers
+from distcluster.kmeans.layout import search_work
 from distcluster.kmeans.lloyd import Lloyd
 from distcluster.mixture.em import EM, from_centers
 from distcluster.mixture.family import Family

@@ -77,7 +77,7 @@ class Spectral(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):  #
             raise AttributeError("affinity_matrix_ is there after a fit, and is not saved.")
         if isinstance(affinity, Rows):
             return as_dask("affinity", affinity)
-        sizes = [span.stop - span.start for span in affinity.grid]
+        sizes = affinity.grid.sizes
         return dask_blocks("affinity", affinity.part, [sizes, sizes], np.empty((0, 0), np.float32))
 
     def _embed(

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Block, Sparse
+from distcluster.arrays import Array, Block, Sparse, index_type
 from distcluster.simd.casts import unit_rows
 from distcluster.simd.frame import Frame, dense, squared_lengths
-from distcluster.spectral.matrices.sparse import block_product, index_type, row_sums
+from distcluster.spectral.matrices.sparse import block_product, row_sums
 from distcluster.spectral.matrices.tiles import affinities
 from distcluster.spectral.search.index import Index
 from distcluster.storage.rows import MemoryRows, Rows

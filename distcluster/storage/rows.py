@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -121,7 +122,7 @@ class Rows(ABC):
 
     @property
     def width(self) -> int:
-        return int(np.prod(self.shape[1:]))
+        return int(math.prod(self.shape[1:]))
 
     @property
     def nbytes(self) -> int:
@@ -305,19 +306,17 @@ class ThinnedRows(Rows):
 
 
 def slice_rows(block: Block, start: int, stop: int) -> Block:
-    """Take a range of rows without copying them, which SciPy's own slicing would do."""
+    """Take a range of rows without the copy that SciPy's slicing or its constructor would make."""
     stop = min(stop, block.shape[0])
     if start == 0 and stop == block.shape[0]:
         return block
     if not sp.issparse(block):
         return block[start:stop]
     first, last = block.indptr[start], block.indptr[stop]
-    parts = (
-        block.data[first:last],
-        block.indices[first:last],
-        block.indptr[start : stop + 1] - first,
-    )
-    return sp.csr_array(parts, shape=(stop - start, block.shape[1]))
+    part = sp.csr_array((stop - start, block.shape[1]), dtype=block.dtype)
+    part.data, part.indices = block.data[first:last], block.indices[first:last]
+    part.indptr = block.indptr[start : stop + 1] - first
+    return part
 
 
 def stack(blocks: Sequence[Block]) -> Block:

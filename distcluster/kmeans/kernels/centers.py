@@ -22,6 +22,7 @@ WIDE_COLUMNS, WIDE_VALUES = 48, 2048  # From here on, the products outweigh the 
 # With so many centres, and columns, 8-bit scores save more than rounding a row costs.
 RANKED_CENTERS, RANKED_COLUMNS = 256, 16
 FEW_PRODUCTS = 2**17  # They take less time than preparing a search, as do those of one row.
+COLUMNS_PER_ENTRY = 8  # With more, picking out the columns in use takes less than laying out all.
 MOST_CODES = 2**16  # Columns, whose 8-bit products must fit int32.
 UNBOUNDED_CENTERS = 2048  # Each group then has some that move far, and wear its bounds out.
 
@@ -57,6 +58,8 @@ class Bounds:
     lower: Array = field(default_factory=lambda: np.empty(0, np.float32))
     drift: Array = field(default_factory=lambda: np.zeros((2, LANES), np.float32))
     centers: Centers | None = None
+    totals: Array = field(default_factory=lambda: _NO_SUMS)
+    """The weight and the cost (k, 2) of each of those centres."""
 
     @classmethod
     def empty(cls, b: int) -> Bounds:
@@ -64,7 +67,7 @@ class Bounds:
 
     @property
     def nbytes(self) -> int:
-        return self.labels.nbytes + self.squares.nbytes + self.lower.nbytes
+        return self.labels.nbytes + self.squares.nbytes + self.lower.nbytes + self.totals.nbytes
 
 
 class Centers:
@@ -93,7 +96,11 @@ class Centers:
 
     def labels(self, block: Block) -> Array:
         """Map rows (b, d) to their nearest centres (b,)."""
-        return self._for_sparse.labels(block) if sp.issparse(block) else self.nearest(block)[0]
+        if not sp.issparse(block):
+            return self.nearest(block)[0]
+        if block.nnz * COLUMNS_PER_ENTRY < block.shape[1]:
+            return sparse.few_labels(self.points, block)
+        return self._for_sparse.labels(block)
 
     def nearest(self, block: Block) -> tuple[Array, Array]:
         """Map rows (b, d) to labels (b,) and squared distances (b,)."""
@@ -141,8 +148,9 @@ class Centers:
             return self.sums(block, weights), Bounds.empty(0)
         weights = _UNWEIGHTED if weights is None else frozen(weights, np.float64)
         if sp.issparse(block):
-            sums = self._for_sparse.sums(block, weights, labels := self.labels(block))
-            return ClusterSums.of(labels, *sums), Bounds.empty(0)
+            totals, shifts = self._for_sparse.sums(block, weights, labels := self.labels(block))
+            found = Bounds(labels, np.empty(0), centers=self._bare, totals=totals)
+            return ClusterSums.of(labels, totals, shifts), found
         totals = np.zeros((k, 2))
         moves = self._moves_from(hint.centers) if hint and hint.centers else None
         if hint and moves is not None:
@@ -153,7 +161,7 @@ class Centers:
             hint.lower = np.zeros(b * self._search.groups + LANES, np.float32)
         shifts = aligned(self._search.centers.shape, np.float64)
         self._assign(block, weights, hint, moves is not None, shifts, totals)
-        hint.centers = self._bare
+        hint.centers, hint.totals = self._bare, totals
         return ClusterSums.of(hint.labels, totals, shifts[:, :d]), hint
 
     def _is_ranked(self, least: int) -> bool:

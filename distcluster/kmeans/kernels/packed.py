@@ -53,7 +53,7 @@ class Packed(NamedTuple):
         return self._outside(self.rows[chosen])
 
     def settle(self, points: Array, passes: int, least_gain: float) -> tuple[Array, ...]:
-        """Run Lloyd's algorithm. Return the centres, their weights and costs, labels and squares."""
+        """Run Lloyd's algorithm. Return centres, their weights and costs, labels and squares."""
         (k, d), n, dtype = points.shape, len(self.rows), self.rows.dtype
         centers = padded((points - self.origin) * self.scale)
         terms = np.full((-(-k // AT_ONCE), d, AT_ONCE), np.inf, dtype)

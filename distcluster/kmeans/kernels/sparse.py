@@ -11,11 +11,20 @@ import numpy as np
 from distcluster import simd
 from distcluster.arrays import Array, Sparse, aligned
 from distcluster.simd import LANES
-from distcluster.simd.exact import least_above
-from distcluster.simd.frame import padded, squared_lengths
+from distcluster.simd.exact import HUGE, TINY, least_above
+from distcluster.simd.frame import padded
 from distcluster.simd.jit import compiled, frozen, inlined
 
 SCORES_AT_ONCE = 2**19  # Of so many rows that a panel's common columns are fetched seldom.
+ROWS_AHEAD, ENTRIES_AHEAD = 4, 24  # Of those at work, so that they have come from memory in time.
+
+
+class Parts(NamedTuple):
+    """All that the search needs of CSR rows."""
+
+    data: Array
+    indices: Array
+    indptr: Array
 
 
 class Search(NamedTuple):
@@ -27,8 +36,10 @@ class Search(NamedTuple):
     reach: float  # The longest centre.
 
     @classmethod
-    def of(cls, centers: Array) -> Search:
-        (k, d), norms = centers.shape, squared_lengths(centers)
+    def of(cls, centers: Array, columns: Array | slice = slice(None)) -> Search:
+        """For rows that have been cut down to the `columns` in which they have entries."""
+        norms, centers = np.vecdot(centers, centers), centers[:, columns]
+        k, d = centers.shape
         reach = float(np.sqrt(norms.max()))
         scale = float(np.ldexp(1.0, min(-int(np.frexp(reach)[1]), 500)))
         offsets = padded(norms * scale * scale, LANES, np.float32)
@@ -38,9 +49,9 @@ class Search(NamedTuple):
         return cls(centers, norms, panels, offsets, scale, reach)
 
     def labels(self, block: Sparse) -> Array:
-        tile = max(1, min(block.shape[0], SCORES_AT_ONCE // len(self.offsets)))
-        scores = aligned((tile, len(self.offsets)), np.float32, None)
-        _assign(self, *_parts(block), scores, labels := np.empty(block.shape[0], np.int32))
+        labels = np.empty(b := len(block.indptr) - 1, np.int32)
+        tile = max(1, min(b, SCORES_AT_ONCE // len(self.offsets)))
+        _assign(self, *_parts(block), aligned((tile, len(self.offsets)), np.float32, None), labels)
         return labels
 
     def squares(self, block: Sparse, labels: Array) -> Array:
@@ -50,12 +61,19 @@ class Search(NamedTuple):
 
     def sums(self, block: Sparse, weights: Array, labels: Array) -> tuple[Array, Array]:
         """Each centre's weight and cost (k, 2), and its weighted rows less itself (k, d)."""
-        k, order = len(self.centers), np.argsort(labels, kind="stable")
+        k = len(self.centers)
+        order = np.argsort(labels.astype(np.min_scalar_type(k)), kind="stable")  # By radix.
         totals, shifts = np.zeros((k, 2)), np.empty(self.centers.shape)
-        _add_up(
-            self, *_parts(block), weights, order, np.bincount(labels, minlength=k), totals, shifts
-        )
+        sizes = np.bincount(labels, minlength=k)
+        _add_up(self, *_parts(block), weights, order, sizes, totals, shifts)
         return totals, shifts
+
+
+def few_labels(centers: Array, block: Sparse) -> Array:
+    """Label rows that have so few entries that most columns need not be laid out."""
+    columns, indices = np.unique(block.indices, return_inverse=True)
+    parts = block.data, indices.astype(block.indices.dtype), block.indptr
+    return Search.of(centers, columns).labels(Parts(*parts))
 
 
 def _parts(block: Sparse) -> tuple[Array, Array, Array]:
@@ -75,11 +93,13 @@ def _lay_out(centers: Array, factor: float, panels: Array) -> None:
 
 @inlined
 def _score(search: Search, data: Array, indices: Array, indptr: Array, scores: Array) -> None:
+    ahead, last = np.uint64(ENTRIES_AHEAD), np.uint64(len(indices) - 1)
     for p in range(len(search.panels)):
         panel = search.panels[p]
         for i in range(len(indptr) - 1):
             even, odd = simd.load(search.offsets, p * LANES), simd.full_like(panel, 0.0)
             for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+                simd.prefetch(panel, indices[min(entry + ahead, last)] * LANES)
                 value = simd.full_like(panel, data[entry] * search.scale)
                 even, odd = odd, simd.fma(value, simd.load(panel, indices[entry] * LANES), even)
             simd.store(scores[i], p * LANES, even + odd)
@@ -94,13 +114,27 @@ def _exact_score(search: Search, values: Array, columns: Array, c: int) -> float
 
 
 @inlined
+def _product(left: Array, right: Array) -> float:
+    sums = simd.load_wide_part(left, 0, 0)
+    for at in range(0, len(left), 8):
+        count = len(left) - at
+        sums = simd.fma(
+            simd.load_wide_part(left, at, count), simd.load_wide_part(right, at, count), sums
+        )
+    return simd.total(sums)
+
+
+@inlined
 def _length(values: Array) -> float:
     """Squared."""
-    sums = simd.load_wide_part(values, 0, 0)
-    for at in range(0, len(values), 8):
-        part = simd.load_wide_part(values, at, len(values) - at)
-        sums = simd.fma(part, part, sums)
-    return simd.total(sums)
+    return _product(values, values)
+
+
+@inlined
+def _fetch(data: Array, indices: Array, indptr: Array, i: int) -> None:
+    for entry in range(indptr[i], indptr[i + 1] + LANES, LANES):
+        simd.prefetch(data, entry)
+        simd.prefetch(indices, entry)
 
 
 @compiled
@@ -113,17 +147,13 @@ def _assign(
         for i in range(start, min(start + len(scores), len(labels))):
             values, columns = data[indptr[i] : indptr[i + 1]], indices[indptr[i] : indptr[i + 1]]
             # No sum is larger than this, and each of its terms is rounded once.
-            size, own = (
-                (2 * np.sqrt(_length(values)) + search.reach) * search.scale,
-                scores[i - start],
-            )
-            limit = (
-                least_above(own, 0, width, -np.inf) + (len(values) + 4) * 2.0**-23 * size + 1e-30
-            )
+            size = (2 * np.sqrt(_length(values)) + search.reach) * search.scale
+            own, error = scores[i - start], (len(values) + 4) * 2.0**-23 * size + TINY
+            limit = least_above(own, 0, width, -np.inf) + error
             label, least, count = 0, np.inf, 0
             for at in range(0, k, LANES):
                 bits = simd.at_most(simd.load(own, at), simd.full_like(own, limit))
-                bits = (bits if size < 1e30 else -1) & ((1 << min(LANES, k - at)) - 1)
+                bits = (bits if size < HUGE else -1) & ((1 << min(LANES, k - at)) - 1)
                 while bits:
                     c, bits = at + simd.lowest_bit(bits), bits & (bits - 1)
                     if count == 1:  # The first candidate is only measured once it has a rival.
@@ -161,15 +191,16 @@ def _add_up(
     for c in range(len(sizes)):
         target, center, total, cost = shifts[c], search.centers[c], 0.0, 0.0
         rows, first = order[first : first + sizes[c]], first + sizes[c]
-        for i in rows:
-            total += weights[i] if len(weights) else 1.0
         for j in range(len(target)):
-            target[j] = -total * center[j]
-        for i in rows:
-            weight, gaps = weights[i] if len(weights) else 1.0, 0.0
+            target[j] = 0
+        for m in range(len(rows)):
+            _fetch(data, indices, indptr, rows[min(m + ROWS_AHEAD, len(rows) - 1)])
+            i = rows[m]
+            weight = weights[i] if len(weights) else 1.0
             for entry in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-                value, j = np.float64(data[entry]), np.uint64(indices[entry])
-                target[j] += weight * value
-                gaps += value * (value - 2 * center[j])
-            cost += weight * max(gaps + search.norms[c], 0.0)
-        totals[c, 0], totals[c, 1] = total, cost
+                target[np.uint64(indices[entry])] += weight * data[entry]
+            total, cost = total + weight, cost + weight * _length(data[indptr[i] : indptr[i + 1]])
+        cost += total * search.norms[c] - 2 * _product(target, center)
+        for j in range(len(target)):
+            target[j] -= total * center[j]
+        totals[c, 0], totals[c, 1] = total, max(cost, 0.0)

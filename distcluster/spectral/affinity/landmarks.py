@@ -12,7 +12,8 @@ from distcluster.arrays import Array, Block, Sparse
 from distcluster.base.em import Data
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.cells import spread_centers
-from distcluster.kmeans.coreset import MAX_VALUES, affordable, coreset, for_many_passes
+from distcluster.kmeans.coreset import MAX_VALUES, affordable, coreset
+from distcluster.kmeans.layout import for_many_passes
 from distcluster.kmeans.seeding import draw, plus_plus
 from distcluster.simd.frame import Frame
 from distcluster.spectral.affinity.neighbors import density_factors

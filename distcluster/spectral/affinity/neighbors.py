@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Sparse
+from distcluster.arrays import Array, Sparse, index_type
 from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import Records, shuffle, take
@@ -21,7 +21,6 @@ from distcluster.spectral.matrices.graph import Graph
 from distcluster.spectral.matrices.sparse import (
     Entries,
     assemble,
-    index_type,
     sparse_grid,
 )
 from distcluster.spectral.routes import FEWEST_TRIED, MOST_EIGENVECTORS, embed_graph

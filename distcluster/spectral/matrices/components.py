@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from distcluster.arrays import Array, Sparse
+from distcluster.arrays import Array, Sparse, index_type
 from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
 from distcluster.engine.shuffle import reduce_at
@@ -17,7 +17,7 @@ JUMPS = 8  # In one pass, which shortens every chain of parents by as many times
 
 def connected_components(runtime: Runtime, matrix: Rows) -> Rows:
     """For each node of a symmetric matrix, the lowest that it is connected to."""
-    grid, index = matrix.grid, np.int32 if matrix.shape[0] < 2**31 else np.int64
+    grid, index = matrix.grid, index_type(matrix.shape[0])
     roots: Rows = runtime.allocate(grid, (), index)
     runtime.run("components", partial(_within_block, index), grid, matrix, into=[roots])  # type: ignore[list-item]
     while len(grid) > 1:

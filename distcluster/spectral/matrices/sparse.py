@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Sparse, aligned
+from distcluster.arrays import Array, Sparse, aligned, index_type
 from distcluster.engine.halo import Halo
 from distcluster.engine.job import Input
 from distcluster.engine.runtime import Runtime
@@ -39,10 +39,6 @@ def row_sums(block: Sparse) -> Array:
     sums, filled = np.zeros(block.shape[0]), np.diff(block.indptr) > 0
     sums[filled] = np.add.reduceat(block.data, block.indptr[:-1][filled], dtype=np.float64)
     return sums
-
-
-def index_type(n: int) -> Any:
-    return np.int32 if n < 2**31 else np.int64
 
 
 def assemble(

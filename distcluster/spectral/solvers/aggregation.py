@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from distcluster.arrays import Array, Sparse
+from distcluster.arrays import Array, Sparse, index_type
 from distcluster.base.missing import Restored, Selection
 from distcluster.engine.halo import Halo
 from distcluster.engine.runtime import Runtime
@@ -17,7 +17,6 @@ from distcluster.spectral.matrices.sparse import (
     Entries,
     assemble,
     entries_of,
-    index_type,
     sparse_grid,
 )
 from distcluster.storage.rows import Grid, Rows, Span, constant, places
