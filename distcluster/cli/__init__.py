@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 from distcluster.cli.failures import guarded
+from distcluster.cli.forking import start_fork_server
 from distcluster.cli.parser import parse
 
 
@@ -14,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     request = parse(argv)
 
     def run() -> None:
+        if argv is None and request.workers:
+            start_fork_server()
         with _importing() if argv is None else nullcontext():
             from distcluster.cli.commands import execute
         execute(request)

@@ -34,6 +34,8 @@ from distcluster.storage.zarr_rows import StoredRows, zarr_rows
 
 TASK_BYTES = 32_000_000  # What a kernel makes from its blocks, and a few summaries.
 MOST_TASKS_PER_SLOT = 8  # Enough to even out blocks that differ, and for a late worker to join in.
+SHORT_SECONDS = 0.002  # A pass that took less gains nothing from threads, so the caller makes it.
+SHORT_PASS = 2**23  # Multiply-adds. With fewer, threads would queue for the interpreter's lock.
 LONG_PASS = 2.5e9  # Multiply-adds that take one core as long as three round trips to a cluster.
 COPIES_OF_A_CHUNK = 3  # Of a Dask collection: its inputs, itself, and the form that we keep.
 
@@ -141,8 +143,8 @@ class Passes:
         scheduler = self._workers or self._threads
         if scheduler is None or (work > LONG_PASS and len(items) < max(scheduler.slots, 2)):
             return [function(self, item) for item in items]
-        if not self._workers and len(items) == 1:
-            return [function(self, items[0])]
+        if not self._workers and (len(items) == 1 or work < SHORT_PASS):
+            return [function(self, item) for item in items]
         if not self._workers or not (self._used_workers or work > LONG_PASS):
             # So far the whole problem has been in the caller's memory.
             solve = partial(_solve, self._within(None), function)
@@ -219,7 +221,9 @@ class Passes:
             each = min(
                 max(1, int(self._seconds[kind] / scheduler.task_seconds)), MOST_TASKS_PER_SLOT
             )
-        if isinstance(scheduler, schedulers.Threads):
+        if scheduler is self._threads and self._seconds.get(kind, 1) < SHORT_SECONDS:
+            forest = job.fold(range(count), partial(advance, 1))
+        elif isinstance(scheduler, schedulers.Threads):
             forest = scheduler.run(name, job, at_once, each, advance)
         else:
             self._scratch()

@@ -10,7 +10,7 @@ from distcluster.arrays import Array, Block, Sparse
 from distcluster.simd.frame import padded
 from distcluster.simd.jit import compiled, frozen
 
-_TILE = 128  # Rows, which stay in the cache while their columns are summed.
+_TILE = 64  # Rows, which stay in the cache while their columns are summed.
 
 
 class Columns(NamedTuple):
@@ -95,11 +95,14 @@ def _sparse_moments(
 def _sums(X: Array, weights: Array, origin: Array, first: Array, second: Array) -> None:
     b, d = X.shape
     for start in range(0, b, _TILE):
+        ahead = (start + _TILE) * d  # The next tile is asked for in the order of memory.
         for at in range(0, d, 8):
             center = simd.load(origin, at)
             sums = squares = simd.full_like(origin, 0.0)
             for i in range(start, min(start + _TILE, b)):
                 gap = simd.load_wide_part(X, i * d + at, d - at) - center
+                simd.prefetch(X, ahead)
+                ahead += min(8, d - at)
                 weighted = gap * simd.broadcast(weights, i) if len(weights) else gap
                 sums, squares = sums + weighted, simd.fma(weighted, gap, squares)
             simd.accumulate(first, at, sums)

@@ -15,6 +15,13 @@ TINY, HUGE = 1e-30, 1e30  # Squares beyond these are not to be trusted in float3
 
 
 @inlined
+def prefetch_row(X: Array, i: int) -> None:
+    """Ask for a row that will soon be needed, so that memory works while others are computed on."""
+    for at in range(0, X.shape[1], simd.BYTES // X.itemsize):
+        simd.prefetch(X, i * X.shape[1] + at)
+
+
+@inlined
 def _last_gap(X: Array, i: int, centers: Array, center: int) -> tuple[int, Array]:
     """Where a row's last vector begins, which may be short, and its gap from a centre there."""
     d = X.shape[1]

@@ -13,7 +13,7 @@ import numpy as np
 
 from distcluster.arrays import Array
 from distcluster.kmeans.kernels import narrow, wide
-from distcluster.simd.exact import add_gap, nearer, squared_distance
+from distcluster.simd.exact import add_gap, nearer, prefetch_row, squared_distance
 from distcluster.simd.jit import by_type, compiled
 
 _search = by_type({narrow.Search: narrow.search, wide.Search: wide.search})
@@ -47,11 +47,13 @@ def assign_dense(
         amounts = weights[start:]
         for r in range(0 if len(shifts) else len(rows)):
             squares[r] = squared_distance(rows, r, centers, own[r])
+            prefetch_row(rows, tile + r)
         for r in range(len(rows) if len(shifts) else 0):
             label, weight = own[r], amounts[r] if len(amounts) else 1.0
             squares[r] = square = add_gap(rows, r, weight, centers, label, shifts, label)
             totals[label, 0] += weight
             totals[label, 1] += weight * square
+            prefetch_row(rows, tile + r)
 
 
 @compiled

@@ -59,10 +59,8 @@ class Entries(NamedTuple):
         labels, squares = np.empty(n, np.int32), np.empty(n)
         _settle(self, start, found, k, passes, least_gain, labels, squares)
         weights = found.totals[0, :k] * (found.totals[2, :k] > 0)
-        means = (
-            np.ascontiguousarray(found.sums[:, :k].T)
-            / (self.scale * np.where(weights > 0, weights, 1.0))[:, None]
-        )
+        divisors = self.scale * np.where(weights > 0, weights, 1.0)
+        means = np.ascontiguousarray(found.sums[:, :k].T) / divisors[:, None]
         squares /= self.scale**2
         costs = np.bincount(labels, self.weights * squares, k) * self.unit
         return means, weights * self.unit, costs, labels, squares

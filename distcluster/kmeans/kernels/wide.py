@@ -64,7 +64,7 @@ class Search(NamedTuple):
         )
 
     def scratch(self) -> Scratch:
-        t = min(240, max(48, 2**18 // len(self.norms)))
+        t = min(240, max(48, min(2**18 // len(self.norms), 2**16 // len(self.origin))))
         width = -(-len(self.origin) // LANES) * LANES
         rows, row = np.empty((t, width // 2), np.int32), aligned((1, width), np.float32)
         scores, lows = (aligned((t, size), np.float32, None) for size in (len(self.norms), LANES))

@@ -40,6 +40,7 @@ BYTES_PER_NEIGHBOR = 13  # With the edges that point back.
 THINNER, MOST_THINNED = (0.5, 0.35, 0.25, 0.15), 50_000
 # Fewer neighbours also open gaps by chance: narrower ones, or round a small share of the mean rows.
 THIN_GAP, THIN_SHARE = 8.0, 0.4
+ROUGH_TOLERANCE = 0.2  # An eigenvalue's error goes with its square.
 DIMENSION_ROWS = 2**10  # They give it to within 2%.
 MEDIAN_ROWS = 2**15  # Their median is within half a percentile of that of all.
 
@@ -109,6 +110,8 @@ def _thinned(
         parts = Components.of(runtime, graph, joined.masses, embedder.solver.goal.k, True).census
         if parts.small_parts or parts.parts > embedder.solver.goal.k:
             break
+        if not embedder.choose and _rough_gap(embedder, graph) < THIN_GAP / 2:
+            continue
         embedded = embedder.sparse(replace(joined, graph=graph))
         rows, k = THIN_SHARE * joined.n / embedded.k, embedded.k
         large = useful_vectors(runtime, embedded.spectrum, graph.degrees, joined.masses, rows)
@@ -118,6 +121,14 @@ def _thinned(
             )
             return replace(embedded, notes=[note]), _by_row(runtime, graph.matrix, nodes)
     return None
+
+
+def _rough_gap(embedder: Embedder, graph: Graph) -> float:
+    """Most such graphs have none, which a few steps on the first vectors alone can show."""
+    goal = embedder.solver.goal
+    goal = replace(goal, k=(k := min(goal.k, graph.matrix.shape[0])), rough=k, tol=ROUGH_TOLERANCE)
+    solver = replace(embedder.solver, goal=goal)
+    return gap_after(solver.sparse(embedder.runtime, graph, graph.degrees, True, None).values, k)
 
 
 def _among_copies(vectors: Array, copies: Array) -> Array:

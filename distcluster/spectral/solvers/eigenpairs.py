@@ -22,6 +22,7 @@ from distcluster.storage.stage import Stage
 # afford more of them, since the dense algebra of each step grows as the square of the width.
 CROWDED = 0.15
 DIRECT_ROWS = 256  # Up to here `eigh` takes less time than a few steps.
+FILTERED_ROWS = 4096  # Up to here, setting up multigrid takes longer than the products it saves.
 TILE_WORK = 64  # Reading or computing an entry costs about as much as so many columns.
 
 Accelerated = Callable[[Goal, Stage | None], Spectrum]
@@ -67,6 +68,7 @@ class Solver:
         in float64, and if the gap is too fine for float32, the filters go on in float64.
         """
         n, scales, crowded = degrees.shape[0], degrees.map(inverse_root), CROWDED / width
+        thin &= n > FILTERED_ROWS
 
         @cache
         def plain() -> SparseOperator:
