@@ -1,13 +1,17 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test test-cluster soak lint benchmark venv
+.PHONY: demo test test-slow test-cluster soak lint benchmark venv
 
 demo: venv
 	$(BIN)/python examples/digits.py
 
 test: venv
-	$(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST) -m "not slow"
+
+test-slow: venv
+	$(PYTEST) -m slow
 
 # These two need Linux, and the programs that .ci/install provides.
 test-cluster: venv

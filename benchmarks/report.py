@@ -20,6 +20,7 @@ def as_markdown(outcomes: Sequence[Outcome], settings: Settings) -> str:
         for outcome in members:
             lines += _rows(outcome)
         lines += ["", *_growth(members), *_mean(members)]
+    lines += ["## Summary", "", *_summary(outcomes), "", *_mean(outcomes)]
     lines += [
         "A ratio above 1 is in our favour. The best peer is the fastest to reach the bar.",
         "",
@@ -75,6 +76,29 @@ def _rows(outcome: Outcome) -> Iterator[str]:
             ", ".join(filter(None, quality)),
             f"**{ratio}** (best peer)" if ratio and entry is outcome.best_peer else ratio,
         )
+
+
+def _summary(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    """One line for each case, as in the manual."""
+    yield "| Case | Ours | GB | Best peer | Its time | Ratio | Our quality |"
+    yield "|---" * 7 + "|"
+    for outcome in outcomes:
+        if not (ours := outcome.ours):
+            continue
+        peer, memory = outcome.best_peer, ours.peak_bytes and f"{ours.peak_bytes / 1e9:.1f}"
+        quality = (_score(outcome, ours, metric) for metric in outcome.case.metrics)
+        yield _row(
+            outcome.case.name,
+            _time(ours.seconds),
+            memory or "",
+            *((peer.contender.name, _time(peer.seconds)) if peer else ("", "")),
+            f"{peer.seconds / ours.seconds:.1f}" if peer else "",
+            ", ".join(filter(None, quality)),
+        )
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
 
 
 def _score(outcome: Outcome, entry: Entry, metric: Metric) -> str:

@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,23 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 collect_ignore_glob = ["*conftest.py"]  # As modules with doctests, their names would clash.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Whatever needs worker processes, an S3 server or public data is left to `make test-slow`."""
+    needs = {"on_cluster", "cluster", "processes", "endpoint", "bucket", "s3", "data_folder"}
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if needs & {*item.fixturenames, *(x for x in parameters if isinstance(x, str))}:
+            item.add_marker("slow")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_heap():
+    """Modules and compiled code stay for good, and sweeping them takes a second each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

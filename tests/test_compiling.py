@@ -32,6 +32,7 @@ def run(folder, **variables):
     return done.stdout.split() or done.stderr
 
 
+@pytest.mark.slow
 def test_machine_code_is_reused_until_a_helper_in_another_file_changes(tmp_path, kernels):
     assert [run(tmp_path), run(tmp_path)] == [["7.0", "0"], ["7.0", "1"]]
     (code,) = tmp_path.rglob("*.nbc")
@@ -43,6 +44,7 @@ def test_machine_code_is_reused_until_a_helper_in_another_file_changes(tmp_path,
     assert run(tmp_path) == ["10.0", "0"]
 
 
+@pytest.mark.slow
 def test_machine_code_for_another_cpu_is_never_loaded(tmp_path, kernels):
     assert [run(tmp_path), run(tmp_path, NUMBA_CPU_NAME="generic")] == [["7.0", "0"]] * 2
     ours, theirs = sorted(tmp_path.rglob("*.nbc"))

@@ -49,6 +49,7 @@ def test_bounds_rule_out_no_centre_that_brute_force_finds(monkeypatch, kind, k, 
 @pytest.mark.parametrize(
     ("cpu", "lacking", "code"), [("haswell", "512|vnni", 8), ("ivybridge", "512|vnni|2", 16)]
 )
+@pytest.mark.slow
 def test_bounds_hold_on_older_cpus(cpu, lacking, code):
     features = re.sub(rf"\+(?=avx({lacking}))", "-", ",".join(sorted(FEATURES)))
     check = f"""if True:

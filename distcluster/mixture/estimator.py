@@ -480,7 +480,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     def _gaussians(self) -> Gaussians:
         origin, loadings = self._preparation.origin, getattr(self, "loadings_", None)
         spreads = self.covariances_ if loadings is None else self.uniquenesses_
-        fields = (
+        fields: tuple[Any, ...] = (
             self.weights_ / self.weights_.sum() if self.noise_weight_ else self.weights_,
             self.means_ + origin,
             self._form.taken(spreads, self.means_.shape[1]),

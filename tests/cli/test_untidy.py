@@ -18,6 +18,7 @@ from distcluster.cli import main
         "kmeans -k 3 --missing impute --categories plan --weight-column w",
     ],
 )
+@pytest.mark.slow
 def test_workers_and_threads_agree_on_an_untidy_table(flags, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)

@@ -31,6 +31,7 @@ def no_links(*_):
 
 
 @pytest.mark.parametrize("link", [os.link, no_links])
+@pytest.mark.slow
 def test_a_crash_at_any_moment_of_an_overwrite_leaves_a_whole_model(X, monkeypatch, link):
     old, new = (KMeans(k, random_state=0).fit(X) for k in (2, 3))
     old.save("model")

@@ -12,6 +12,7 @@ from distcluster.storage.store import Store
 pytestmark = pytest.mark.usefixtures("every_checkpoint")
 
 
+@pytest.mark.slow
 def test_a_run_that_dies_at_any_write_resumes_to_the_same_labels(
     case, dying, tmp_path, monkeypatch
 ):

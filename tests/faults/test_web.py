@@ -94,6 +94,7 @@ def rows_at(url):
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_any_request_may_fail(server, tmp_path, name, caplog):
     WRITERS[name](tmp_path / name)
     faults = itertools.cycle([503, "drop", 429])

@@ -44,8 +44,9 @@ class Entries(NamedTuple):
         owners = np.repeat(np.arange(n := rows.shape[0]), np.diff(rows.indptr))
         lengths = np.bincount(owners, data * data, n).astype(np.float64)
         weights = np.ones(n) if weights is None else weights
-        places, unit = (frozen(x, np.uint32) for x in (rows.indices, rows.indptr)), weights.mean()
-        return cls(data.astype(np.float32), *places, lengths, weights / unit, scale, float(unit))
+        places = frozen(rows.indices, np.uint32), frozen(rows.indptr, np.uint32)
+        unit = float(weights.mean())
+        return cls(data.astype(np.float32), *places, lengths, weights / unit, scale, unit)
 
     def settle(self, points: Array, passes: int, least_gain: float) -> tuple[Array, ...]:
         """Start from these centres. Return the centres, weights and costs, labels and squares."""

@@ -188,7 +188,7 @@ def _settle(
         _assign(sample.panels, terms, found)
         inertia = gain = 0.0
         for i in range(len(labels)):
-            label = np.int32(found[0, i])
+            label = int(found[0, i])
             inertia += sample.weights[i] * squares[i]
             if label != labels[i]:
                 if turn:
