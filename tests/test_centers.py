@@ -109,6 +109,7 @@ def test_a_cap_that_cannot_be_met_is_refused_with_the_numbers(X):
 
 @pytest.mark.parametrize("order", ["sorted", "shuffled"])
 @pytest.mark.parametrize(("k", "metric"), [(12, "euclidean"), (40, "cosine"), (260, "euclidean")])
+@pytest.mark.slow
 def test_batches_in_any_order_end_near_a_full_fit(X, form, order, k, metric):
     full = KMeans(k, metric=metric, random_state=0).fit(X)
     model = KMeans(k, metric=metric, random_state=0)

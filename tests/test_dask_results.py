@@ -18,6 +18,8 @@ from distcluster.io.source import open_dataset
 
 VALUES = np.random.default_rng(0).normal(size=(9000, 5))
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):

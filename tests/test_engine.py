@@ -85,6 +85,7 @@ def test_a_kernels_error_reaches_the_caller():
     ],
     ids=["k-means", "mixture", "landmarks", "rbf"],
 )
+@pytest.mark.slow
 def test_a_fit_holds_neither_its_rows_nor_its_affinity(blobs, tmp_path, model, n, d):
     X = zarr.create_array(
         tmp_path / "X.zarr", data=blobs(n, d)[0], chunks=(8192, d), compressors=None

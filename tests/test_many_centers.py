@@ -88,6 +88,7 @@ def test_hundreds_of_centres_for_a_few_distinct_rows_stop_and_say_why():
 
 @pytest.mark.parametrize("dtype", [np.float16, np.int8, np.float32])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.slow
 def test_labels_and_inertia_are_those_of_the_centres(blobs, dtype, metric):
     X, weights = (8 * blobs(9000, 40, 200, apart=6)[0]).astype(dtype), np.arange(9000) % 3
     model = KMeans(300, metric=metric, random_state=0)

@@ -96,7 +96,10 @@ def assert_steps_alike(model, X, weights, tolerance, allowed=True):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-8), (np.float32, 2e-3)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(np.float64, 1e-8), pytest.param(np.float32, 2e-3, marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize(("holes", "noise"), [(0, 0), (0, 1), (1, 0), (1, 1)])
 def test_a_step_and_all_results_follow_the_equations(kind, dtype, tolerance, holes, noise):
     rng = np.random.default_rng(holes + 2 * noise)
@@ -163,6 +166,7 @@ def test_no_step_lowers_the_objective(truncating, kind, seed):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_truncated_em_gains_as_much_as_exact_em(monkeypatch, kind):
     rng = np.random.default_rng(0)
     X = known(rng, "diag", 300, 12, 1.2).sample(30_000)[0].astype(np.float32)

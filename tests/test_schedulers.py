@@ -87,6 +87,7 @@ def on_processes():
 
 @pytest.mark.parametrize("way", ["two threads", "little memory", "chunks", "cluster", "processes"])
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_results_are_those_of_one_thread(inputs, on_one_thread, request, tmp_path, case, way):
     X, expected = inputs[CASES[case][1]], on_one_thread(case)
     options = {"memory_limit": "1MB"} if way == "little memory" else {}

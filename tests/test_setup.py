@@ -15,6 +15,8 @@ WANTED = (ROOT / ".python-version").read_text().strip()
 RUNNING = sysconfig.get_python_version()
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="These are shell scripts.")
 
+pytestmark = pytest.mark.slow
+
 
 def script(path, text):
     path.parent.mkdir(exist_ok=True)

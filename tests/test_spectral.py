@@ -95,6 +95,7 @@ def test_a_small_far_off_cluster_is_found_when_there_is_one_to_spare(blobs, affi
 
 @pytest.mark.parametrize("shape", ["rings", "blobs"])
 @pytest.mark.parametrize(("distance", "group"), [(50, 1), (1e6, 1), (1e20, 1), (50, 3), (50, 9)])
+@pytest.mark.slow
 def test_far_outliers_do_not_use_up_clusters(spectral, request, shape, distance, group):
     (X, y), rng = request.getfixturevalue(shape)(1500), np.random.default_rng(0)
     far = distance * rng.normal(size=(4, X.shape[1])).repeat(group, axis=0)

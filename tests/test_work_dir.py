@@ -72,6 +72,7 @@ def test_another_k_and_seed_reuse_the_affinity(X, tmp_path, affinity):
 @pytest.mark.parametrize(
     ("name", "change"), [(name, x) for name in MODELS for x in CHANGES[name]], ids=str
 )
+@pytest.mark.slow
 def test_a_changed_setting_never_gets_a_stale_result(X, tmp_path, name, change):
     model = clone(MODELS[name]).set_params(work_dir=tmp_path, random_state=0).fit(X)
     assert_as_if_fresh(model.set_params(**change), X)

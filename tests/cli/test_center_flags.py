@@ -11,6 +11,7 @@ FIT = "kmeans table.csv --columns a,b,c --seed 0"
 
 
 @pytest.mark.parametrize("out", ["out.csv", "out.parquet", "out/"])
+@pytest.mark.slow
 def test_predict_adds_neighbours_ranks_and_groups(table, summary_of, out):
     summary_of(f"{FIT} -k 9 -o run.zarr")
     summary_of(

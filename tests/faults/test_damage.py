@@ -20,6 +20,7 @@ HARMS = {
 }
 
 
+@pytest.mark.slow
 def test_damage_to_any_stage_is_rebuilt(case, tmp_path):
     case.fit(work_dir=tmp_path)
     rng = np.random.default_rng(0)

@@ -77,6 +77,7 @@ def test_graphs_do_not_grow_with_the_iterations(cases, client, passes):
 
 
 @pytest.mark.parametrize("on_workers", [False, True])
+@pytest.mark.slow
 def test_the_client_keeps_nothing_for_each_iteration(request, on_workers):
     address = [request.getfixturevalue("client").scheduler.address] if on_workers else []
     program = [sys.executable, Path(__file__).with_name("census.py"), *address]

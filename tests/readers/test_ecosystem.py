@@ -67,12 +67,10 @@ def arrow(path, new=pa.ipc.new_file):
 
 
 def delta(path, **configuration):
-    extra = pa.concat_tables(
-        [TABLE, TABLE.set_column(4, "note", [["gone"] * N])], promote_options="permissive"
-    )
-    deltalake.write_deltalake(
-        path, extra.rename_columns(list("abcdn")), configuration=configuration
-    )
+    """What is deleted has a file of its own, since rewriting one would shuffle its rows."""
+    kept = TABLE.rename_columns(list("abcdn"))
+    deltalake.write_deltalake(path, kept, configuration=configuration)
+    deltalake.write_deltalake(path, kept.set_column(4, "n", [["gone"] * N]), mode="append")
     deltalake.DeltaTable(path).delete("n = 'gone'")
 
 
@@ -185,6 +183,7 @@ def test_the_command_reads_every_file(inputs, expected, name, tmp_path):
     assert_same_clusters(np.load(tmp_path / "l.npy"), expected)
 
 
+@pytest.mark.slow
 def test_workers_read_every_input(inputs, expected):
     with distributed.Client(n_workers=1, threads_per_worker=2, dashboard_address="127.0.0.1:0"):
         for source in inputs.values():
