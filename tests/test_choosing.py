@@ -65,3 +65,13 @@ def test_the_evidence_is_saved(method, tmp_path):
     model = method("auto", max_clusters=6, random_state=0).fit(grid_blobs(3, 2)[0])
     model.save(tmp_path / "model.zarr")
     np.testing.assert_equal(load(tmp_path / "model.zarr").selection_, model.selection_)
+
+
+def test_no_number_stands_out_where_another_far_from_it_scores_as_well():
+    """Two groups of three clusters each, placed so that both levels have the same silhouette."""
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 6
+    X = 10 * np.eye(6)[y] + 0.6 * rng.normal(size=(600, 6))
+    X = np.column_stack([X, 70 * (y < 3)])
+    assert abs(silhouette_score(X, y) - silhouette_score(X, y < 3)) < 0.02
+    assert not KMeans("auto", random_state=0).fit(X).selection_["clear"]

@@ -82,7 +82,7 @@ def stand_ins(tmp_path_factory, blobs, planted):
     table = pd.DataFrame(X, columns=["a", "b", "c"])
     holed, names = table.mask(np.eye(120, 3, dtype=bool)), np.take(["x", "y", "z"], kind)
     table.to_csv(folder / "data.csv", index=False)
-    table.to_csv(folder / "readings.csv", index=False)
+    table.to_csv(folder / "readings.csv", index_label="time")
     holed.assign(species=names, year=2009).to_csv(folder / "penguins.csv", index=False)
     holed.assign(plan=names).to_csv(folder / "customers.csv", index=False)
     table.assign(user=names, day="Monday").to_parquet(folder / "s3/lake/events/0.parquet")

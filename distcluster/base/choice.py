@@ -22,8 +22,8 @@ class Choice:
             return []
         return [
             f"No number of clusters from {self.candidates[0]} to {self.candidates[-1]} stands out "
-            f"by {self.criterion}; {self.chosen} was the best. See selection_ or the report, and "
-            "try another max_clusters or give the number yourself."
+            f"by {self.criterion}; {self.chosen} was the best. The report has the scores. Try "
+            "another max_clusters (--max-clusters), or give the number yourself."
         ]
 
 

@@ -1,5 +1,6 @@
 """Leaves out the rows that have missing values, and puts results back in their places."""
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,13 +35,15 @@ class Places:
 
     def refusal(self, gaps: Gaps, among: str = "") -> MissingValuesError:
         first = "; ".join(
-            f"{place_of(i, self.origins)}, column {self._column(j)}" for i, j in gaps.places
+            f"{place_of(i, self.origins)}, "
+            + ", ".join(f"column {self._column(j)}" for _, j in its)
+            for i, its in itertools.groupby(gaps.places, operator.itemgetter(0))
         )
         return MissingValuesError(
             f"The input has {count(gaps.by_column.sum(), 'missing value')} (NaN or infinity) in "
             f"{count(gaps.rows, 'row')}{among}, first at {first}"
-            f"{'' if self.origins else ' (counting from 0)'}. Fill them in, or use missing='skip' "
-            "(--missing skip) to give those rows the label -1."
+            f"{'' if self.origins else ' (counting from 0)'}. Use missing='skip' (--missing skip) "
+            "to give those rows the label -1, or missing='impute' (--missing impute) to fill them."
             + "".join(f" {note}" for note in self.notes if "missing" in note)
         )
 

@@ -15,6 +15,8 @@ from distcluster.storage.stage import Stage
 
 SILHOUETTE_ROWS = 512  # Their mean has a standard error of about 0.01.
 CLEAR_SILHOUETTE = 0.5  # Kaufman and Rousseeuw's mark of a reasonable structure.
+CLEAR_LEAD = 0.03  # Three standard errors.
+NEARBY = 1.2  # Within this factor, one cluster more or fewer changes the score too little to tell.
 
 
 def by_silhouette(
@@ -32,7 +34,8 @@ def by_silhouette(
 
         scores = runtime.loop("silhouettes", scored)
         best, candidates = scores.argmax(), np.arange(2, most + 1)
-        clear = bool(scores[best] >= CLEAR_SILHOUETTE)
+        rivals = scores[np.abs(np.log(candidates / candidates[best])) > np.log(NEARBY)]
+        clear = bool(scores[best] >= max(CLEAR_SILHOUETTE, rivals.max(initial=0) + CLEAR_LEAD))
         choice = Choice("silhouette", candidates, scores, True, int(candidates[best]), clear)
         return Chosen(vars(choice), {"centers": solutions[best]})
 

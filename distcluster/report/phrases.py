@@ -85,7 +85,7 @@ def choice(summary: Values) -> str | None:
 
 def unlabelled(summary: Values) -> str:
     """What the rows with the label -1 are."""
-    return "noise or skipped" if summary["parameters"].get("noise") else "skipped"
+    return "in no component" if summary["parameters"].get("noise") else "skipped"
 
 
 def spread(sizes: Sequence[int]) -> str:
