@@ -126,3 +126,5 @@ def _mean(outcomes: Sequence[Outcome]) -> Iterator[str]:
             f"{min(speedups):.2f}, over the {len(speedups)} of {len(outcomes)} cases in which we "
             "and a peer both reach the bar.\n"
         )
+    if long := [x.speedup for x in outcomes if x.speedup and x.best_peer.seconds > 1]:
+        yield f"Over the {len(long)} where it takes over a second: {geometric_mean(long):.2f}.\n"

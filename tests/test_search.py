@@ -1,5 +1,7 @@
 """The compiled runs on a sample, and the short cuts for a few rows."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -14,6 +16,7 @@ from distcluster import GaussianMixture, KMeans
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.kernels.hartigan import Entries
 from distcluster.kmeans.kernels.packed import Packed
+from distcluster.simd.columns import all_finite
 
 
 def topics(rng, n, d, k):
@@ -115,3 +118,28 @@ def test_a_mixture_follows_attributes_that_are_changed_in_place(blobs):
     model.means_[0, 0] += 1
     expected = multivariate_normal(model.means_[0], model.covariances_[0]).logpdf(X[:3])
     assert_allclose(model.score_samples(X[:3]), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("d", "k"), [(1, 2), (7, 33), (64, 70), (65, 5)])
+def test_transform_gives_every_distance(d, k, dtype):
+    X = (1e3 + np.random.default_rng(d).normal(size=(5000, d))).astype(dtype)
+    model = KMeans(k, max_iter=1, random_state=0).fit(X[:500])
+    expected = cdist(X, model.cluster_centers_)
+    assert_allclose(model.transform(X), expected, 1e-6, 1e-6)
+    assert_array_equal(model.predict(X), expected.argmin(axis=1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_value_that_is_not_finite_is_seen_at_any_place(dtype):
+    values = np.full(37, np.finfo(dtype).max)
+    assert all_finite(values)
+    for place, bad in itertools.product(range(37), (np.nan, np.inf, -np.inf)):
+        assert not all_finite(np.where(np.arange(37) == place, bad, values))
+
+
+def test_a_sparse_row_with_repeated_entries_is_their_sum():
+    model = KMeans(2, init=[[0, 0], [4, 0]]).fit([[0, 0], [4, 0]])
+    row = sp.csr_matrix(([1.5, 1.5], [0, 0], [0, 2]), (1, 2))
+    assert_allclose(model.transform(row), [[3, 1]])
+    assert row.nnz == 2

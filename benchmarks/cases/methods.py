@@ -121,10 +121,13 @@ SPECTRAL = "distcluster:SpectralClustering"
 
 CASES = [
     *(
-        Case(f"methods/kmeans.predict{name}", rows, all_calling("KMeans", "predict"))
+        Case(f"methods/kmeans.predict{name}", rows, all_calling("KMeans", "predict"), calls=5)
         for name, rows in PREDICTED.items()
     ),
-    *(Case(f"methods/kmeans.{x}", ROWS, all_calling("KMeans", x)) for x in ("transform", "score")),
+    *(
+        Case(f"methods/kmeans.{x}", ROWS, all_calling("KMeans", x), calls=5)
+        for x in ("transform", "score")
+    ),
     *(
         Case(
             f"methods/mixture.{x}", populations(1_000_000, 16, 8), all_calling("GaussianMixture", x)

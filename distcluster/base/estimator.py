@@ -36,10 +36,12 @@ from distcluster.base.missing import (
 from distcluster.base.preparation import Preparation
 from distcluster.engine.runtime import Runtime
 from distcluster.io.arrays.dask_input import map_rows
+from distcluster.io.blocks import plain
 from distcluster.io.dataset import Dataset
 from distcluster.io.options import Encoding
 from distcluster.io.source import PACKAGE, open_dataset
 from distcluster.simd.casts import widen, working_type
+from distcluster.simd.columns import all_finite
 from distcluster.storage.rows import Grid, Rows, places, slice_rows, stack
 
 FEW_VALUES = 4096  # So few take less time than setting up a pass would.
@@ -210,7 +212,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if _is_few_plain_rows(X):
             parameters.check(self, self._rules)
             self._require_columns(X.shape[1])
-            return self._guarded(output, output.dtype or X.dtype, Places())(X)
+            return self._guarded(output, output.dtype or X.dtype, Places())(plain(X, X.dtype))
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
             for note in dataset.unseen:
@@ -270,8 +272,10 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def _is_few_plain_rows(X: Any) -> bool:
-    plain = type(X) is np.ndarray and X.ndim == 2 and X.dtype in (np.float32, np.float64)
-    return plain and 0 < X.size <= FEW_VALUES and bool(np.isfinite(X).all())
+    if type(X) is not np.ndarray and not (sp.issparse(X) and X.format == "csr"):
+        return False
+    few = X.ndim == 2 and 0 < X.shape[0] <= FEW_VALUES and X.size <= FEW_VALUES
+    return few and X.dtype in (np.float32, np.float64) and all_finite(X)
 
 
 def _prepared(

@@ -13,6 +13,7 @@ from distcluster.base.survey import Gaps, gaps_in
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import place_of
 from distcluster.simd.casts import widen
+from distcluster.simd.columns import all_finite
 from distcluster.storage.rows import Grid, Rows, stack
 from distcluster.words import count, listed
 
@@ -73,7 +74,7 @@ def excused(block: Block, empty: Array | None) -> Block:
 def complete(block: Block) -> Array:
     """Whether each row has all its values."""
     mask = np.ones(block.shape[0], bool)
-    if not np.isfinite(block.data if sp.issparse(block) else block).all():
+    if not all_finite(block):
         mask[gaps_in(block)[0]] = False
     return mask
 
@@ -87,7 +88,7 @@ def present(block: Block) -> Array:
 
 def filled(values: Array, block: Block) -> Block:
     """Put each column's value in its holes."""
-    if np.isfinite((block := widen(block)).data if sp.issparse(block) else block).all():
+    if all_finite(block := widen(block)):
         return block
     if not sp.issparse(block):
         return np.where(np.isfinite(block), block, values.astype(block.dtype))

@@ -66,7 +66,9 @@ class Preparation:
             return block
         scale = np.ones(len(self.mean)) if self.scale is None else self.scale
         if not sp.issparse(block):
-            block = (block - self.mean) / scale
+            block = block - self.mean
+            if self.scale is not None:
+                block /= scale
             return block if self.components is None else block @ self.components
         if self.components is not None:
             return (

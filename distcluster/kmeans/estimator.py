@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
@@ -33,14 +32,15 @@ from distcluster.kmeans.fitting import (
     seeds,
 )
 from distcluster.kmeans.kernels.centers import Centers
+from distcluster.kmeans.kernels.distances import distances
 from distcluster.kmeans.lloyd import Lloyd, label
 from distcluster.kmeans.many import Rules, is_many
 from distcluster.kmeans.representatives import representatives
 from distcluster.kmeans.seeding import random_rows
 from distcluster.kmeans.streaming import Pending, Summary, absorb, centers_of, parts_for
 from distcluster.kmeans.ward import linkage
-from distcluster.simd.frame import dense, squared_distances
-from distcluster.storage.rows import Grid, MemoryRows, Rows, slice_rows
+from distcluster.simd.frame import dense
+from distcluster.storage.rows import MemoryRows, Rows
 
 INITS = "k-means||", "k-means++", "random"
 # Beyond so many values in the centres, `tol` grows with them, so that neither time nor inertia
@@ -56,7 +56,6 @@ DEFERRED = (
     "_weights",
 )
 DEFERRED_BYTES = 2**26  # A larger batch takes far longer to absorb than the centres take to find.
-TILE_VALUES = 2**17  # 1 MB of float64, which stays in the second-level cache.
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):  # type: ignore[misc]
@@ -445,7 +444,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             "distance": Output(partial(_nearest_distance, centers, cosine, False)),
             "cost": Output(partial(_nearest_distance, centers, cosine, True)),
             "distances": Output(
-                partial(_distances, centers.points, cosine), (len(centers.points),), None
+                partial(distances, centers.points, cosine), (len(centers.points),), None
             ),
         }
 
@@ -496,13 +495,3 @@ def _nearest_distance(centers: Centers, cosine: bool, squared: bool, block: Bloc
 def _ranked(centers: Centers, cosine: bool, count: int, block: Block) -> Array:
     labels, squares = centers.ranked(block, count)
     return np.hstack([labels, squares / 2 if cosine else np.sqrt(squares)])
-
-
-def _distances(points: Array, cosine: bool, block: Block) -> Array:
-    distances = np.empty((block.shape[0], len(points)), block.dtype)
-    # The steps in float64 stay in the cache, unless preparing the centres would outweigh that.
-    step = max(TILE_VALUES // sum(points.shape), 8 * min(points.shape))
-    for tile in Grid(block.shape[0], block.shape[0] if sp.issparse(block) else step):
-        squares = squared_distances(slice_rows(block, tile.start, tile.stop), points)
-        distances[tile.start : tile.stop] = squares / 2 if cosine else np.sqrt(squares, out=squares)
-    return distances

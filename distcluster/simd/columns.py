@@ -1,4 +1,4 @@
-"""Weighted means and variances of columns."""
+"""Weighted means and variances of columns, and whether there are values for them."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from distcluster.simd.frame import padded
 from distcluster.simd.jit import compiled, frozen
 
 _TILE = 64  # Rows, which stay in the cache while their columns are summed.
+_LINES_AHEAD = 64  # Of the cache, so that they have come from memory by their turn.
 
 
 class Columns(NamedTuple):
@@ -48,6 +49,27 @@ class Columns(NamedTuple):
     @property
     def variance(self) -> Array:
         return self.scatter / self.weight
+
+
+def all_finite(block: Block) -> bool:
+    values = block.data if sp.issparse(block) else block
+    if values.dtype in (np.float32, np.float64) and values.flags.c_contiguous:
+        return _all_finite(frozen(values).reshape(-1))
+    return bool(np.isfinite(values).all())
+
+
+@compiled
+def _all_finite(values: Array) -> bool:
+    lanes = simd.BYTES // values.itemsize
+    whole, zero = len(values) // lanes * lanes, simd.full_like(values, 0.0)
+    sums = zero
+    for at in range(0, whole, lanes):
+        simd.prefetch(values, at + _LINES_AHEAD * lanes)
+        sums = simd.fma(simd.load(values, at), zero, sums)
+    total = simd.total(sums)
+    for at in range(whole, len(values)):
+        total += 0.0 * values[at]
+    return bool(total == 0)
 
 
 def _of_sparse(block: Sparse, weights: Array) -> tuple[Array, Array]:

@@ -38,7 +38,8 @@ def assign_dense(
     If `warm`, those and `bounds` (b * groups + 16,) come from an earlier call. `drift` (2, 16) is
     how far each group has moved in all, and since that call; a bound is kept with the total drift
     of its time added. Each centre's weighted rows, less the centre, are added to `shifts` (k, D),
-    and their weight and cost to `totals` (k, 2). Empty `weights`, `bounds` or `shifts` are unused.
+    and their weight and cost to `totals` (k, 2). Empty `weights`, `bounds` or `shifts` are unused,
+    and without those `distances` may be empty too.
     """
     centers, tile = search.centers, len(scratch.rows)
     for start in range(0, len(X), tile):
@@ -46,7 +47,8 @@ def assign_dense(
         _search(search, scratch, rows, warm, own, squares, bounds[start * search.groups :], drift)
         amounts = weights[start:]
         for r in range(0 if len(shifts) else len(rows)):
-            squares[r] = squared_distance(rows, r, centers, own[r])
+            if len(distances):
+                squares[r] = squared_distance(rows, r, centers, own[r])
             prefetch_row(rows, tile + r)
         for r in range(len(rows) if len(shifts) else 0):
             label, weight = own[r], amounts[r] if len(amounts) else 1.0

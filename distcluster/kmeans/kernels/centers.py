@@ -97,13 +97,13 @@ class Centers:
     def labels(self, block: Block) -> Array:
         """Map rows (b, d) to their nearest centres (b,)."""
         if not sp.issparse(block):
-            return self.nearest(block)[0]
+            return self.nearest(block, measured=False)[0]
         if block.nnz * COLUMNS_PER_ENTRY < block.shape[1]:
             return sparse.few_labels(self.points, block)
         return self._for_sparse.labels(block)
 
-    def nearest(self, block: Block) -> tuple[Array, Array]:
-        """Map rows (b, d) to labels (b,) and squared distances (b,)."""
+    def nearest(self, block: Block, measured: bool = True) -> tuple[Array, Array]:
+        """Map rows (b, d) to labels (b,) and, if they are to be `measured`, squared distances."""
         if sp.issparse(block):
             return (labels := self.labels(block)), self._for_sparse.squares(block, labels)
         if len(block) == 1 or len(block) * self.points.size <= FEW_PRODUCTS:
@@ -115,6 +115,7 @@ class Centers:
             labels, squares = self.ranked(block, 1)
             return labels[:, 0], squares[:, 0]
         found = Bounds.empty(block.shape[0])
+        found.squares = found.squares if measured else np.empty(0)
         self._assign(block, _UNWEIGHTED, found, False, _NO_SUMS, _NO_SUMS)
         return found.labels, found.squares[:-WIDE]
 
