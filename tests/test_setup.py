@@ -13,9 +13,10 @@ import pytest
 ROOT = Path(__file__).parents[1]
 WANTED = (ROOT / ".python-version").read_text().strip()
 RUNNING = sysconfig.get_python_version()
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="These are shell scripts.")
-
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform == "win32", reason="These are shell scripts."),
+]
 
 
 def script(path, text):
