@@ -14,6 +14,7 @@ from distcluster.mixture.kernels.expectation import Standard
 from distcluster.mixture.kernels.factors import Incomplete
 from distcluster.mixture.kernels.paired import Paired, softmax
 from distcluster.mixture.kernels.parameters import Parameters
+from distcluster.simd.columns import all_finite
 from distcluster.simd.frame import dense, padded
 
 SHARES_AT_ONCE = 2**18  # A whole block's responsibilities may not fit in memory.
@@ -60,7 +61,7 @@ class Gaussians(Parameters):
 
     def shares_and_logs(self, block: Block) -> tuple[Array, Array]:
         """Both responsibilities (b, k) and log densities (b,), in the precision of an E-step."""
-        return self._evaluate(block, self._precision(block, has_holes(block)))[:2]
+        return self._evaluate(block, self._precision(block, not all_finite(block)))[:2]
 
     def filled(self, block: Block) -> Array:
         """The rows, with their conditional means in their holes."""
@@ -93,7 +94,7 @@ class Gaussians(Parameters):
         Of `spheres`, only the second moments' mean over the columns is wanted. Only `incomplete`
         rows may have holes.
         """
-        if incomplete and has_holes(block):
+        if incomplete and not all_finite(block):
             return reduce(Moments.merge, self._incomplete_moments(block, weights))
         if self.loadings is not None or (labels is not None and len(self.means) > LABELS_IN_PANELS):
             return self._paired_moments(block, weights, labels)
@@ -113,7 +114,7 @@ class Gaussians(Parameters):
 
     def _evaluate(self, block: Block, dtype: Any) -> tuple[Array, Array, Array | None]:
         """Responsibilities (b, k), log densities, and any log joint densities of the noise."""
-        if not has_holes(block):
+        if all_finite(block):
             noise = self._noise(block.shape[0])
             if self.loadings is None:
                 return *self._form(dtype).shares_and_logs(block, noise), noise
@@ -310,10 +311,6 @@ class Gaussians(Parameters):
         constant, negligible = float(self._peaks.max()), self.weights * NEGLIGIBLE[dtype]
         frame, offsets = (padded(self._origin), padded(1 / units)), self._peaks - constant
         return Standard(*frame, form, offsets.astype(dtype), constant, negligible.astype(dtype))
-
-
-def has_holes(block: Block) -> bool:
-    return not np.isfinite(block if isinstance(block, np.ndarray) else block.data).all()
 
 
 def _totals(logs: Array, noise: Array | None, weights: Array | None) -> tuple[float, float]:
