@@ -24,6 +24,8 @@ from distributed import Client
 from distcluster import cli
 
 LOGS = "slurm-logs"
+HTTP = "127.0.0.1:0"  # Served even without a dashboard, and with no check of certificates.
+PRELOAD = "distcluster.engine.tls"  # Or one broken TLS connection would break others.
 LONGEST_PAUSE = 30  # Seconds between questions to Slurm's controller, which all users share.
 
 
@@ -78,8 +80,13 @@ def main():
             processes=1,  # The kernels release the GIL, and threads share what is cached.
             security=True,  # Other users of the nodes could otherwise run code as you.
             shared_temp_directory=".",  # For the certificates, which only you can read.
-            scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
+            scheduler_options={"dashboard": False, "dashboard_address": HTTP, "preload": PRELOAD},
+            worker_extra_args=[
+                "--no-dashboard",
+                f"--dashboard-address={HTTP}",
+                f"--preload={PRELOAD}",
+                f"--preload-nanny={PRELOAD}",
+            ],
             log_directory=LOGS,
             **options,
         ) as cluster,

@@ -19,7 +19,7 @@ from distributed import KilledWorker
 from distributed.comm.core import CommClosedError
 
 from distcluster import __version__
-from distcluster.engine import worker
+from distcluster.engine import tls, worker
 from distcluster.engine.job import Forest
 from distcluster.engine.memory import LIBRARIES, Pool
 from distcluster.engine.schedulers import Advance, Workers, worker_patience
@@ -46,6 +46,9 @@ class Cluster(Workers):
         self.client, self.get = client, client.get
         self._input: Rows | None = None
         self._threads: dict[str, int] = {}
+        self._encrypted = client.status == "running" and client.scheduler.address.startswith("tls:")
+        if self._encrypted:
+            tls.dask_setup()
         with self._explained():
             self._count_workers()
 
@@ -99,6 +102,9 @@ class Cluster(Workers):
             self._await_worker()
         if new := sorted(threads.keys() - self._threads.keys()):
             self._require_version(new)
+            if self._encrypted:
+                self.client.run(tls.dask_setup, workers=new, on_error="ignore")
+                self.client.run_on_scheduler(tls.dask_setup)
         self._threads, self._counted = dict(sorted(threads.items())), time.monotonic()
         self.slots = sum(threads.values())
 

@@ -99,6 +99,8 @@ spec:
         {{- $part := ternary "CLIENT" (upper .role) (eq .role "job") }}
         - {name: DASK_DISTRIBUTED__COMM__TLS__{{ $part }}__CERT, value: /etc/distcluster/tls/tls.crt}
         - {name: DASK_DISTRIBUTED__COMM__TLS__{{ $part }}__KEY, value: /etc/distcluster/tls/tls.key}
+        # Or one broken TLS connection would break others.
+        - {name: DASK_DISTRIBUTED__{{ $part }}__PRELOAD, value: "['distcluster.engine.tls']"}
         {{- end }}
         {{- if eq .role "job" }}
         - {name: DASK_SCHEDULER_ADDRESS, value: {{ include "distcluster.address" .top }}}
