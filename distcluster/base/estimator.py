@@ -62,6 +62,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _rules: ClassVar[Mapping[str, parameters.Rule]]
     _saved_rows: ClassVar[tuple[str, ...]] = ("labels",)
     _encoding: Encoding | None = None
+    _streaming = False
+    """Whether the fit in progress is that of one batch among others."""
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -103,6 +105,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, X: Any, sample_weight: Any = None) -> Self:
         with self._fitting(X, sample_weight):
             return self
+
+    def _fit_batch(self, X: Any, sample_weight: Any) -> Self:
+        self._streaming = True
+        try:
+            return self._fit(X, sample_weight)
+        finally:
+            del self._streaming
 
     @contextlib.contextmanager
     def _fitting(self, X: Any, sample_weight: Any) -> Iterator[tuple[Runtime, Dataset]]:
@@ -184,13 +193,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _guarded(
         self, output: Output, dtype: Any, known: Places, masked: bool = False
     ) -> Callable[..., Array]:
+        complete = self._on_complete(output, dtype)
         if output.raw:
-            return partial(_raw, output.function)
+            return partial(_raw, complete)
+        return partial(apply_where_complete, complete, policy(self.missing, masked), known)
+
+    def _on_complete(self, output: Output, dtype: Any) -> Callable[[Block], Array]:
+        """The output for rows that have no gaps but those that the model can take."""
+        if output.raw:
+            return output.function
         if self.missing == "impute" and self._preparation.fill is None:
             raise ValueError("missing='impute' needs a model that was fitted with it.")
         fill = self._preparation.fill if self.missing == "impute" else None
-        prepared = partial(_prepared, self._preparation, fill, output.function, dtype)
-        return partial(apply_where_complete, prepared, policy(self.missing, masked), known)
+        return partial(_prepared, self._preparation, fill, output.function, dtype)
 
     def _output_rows(self, runtime: Runtime, dataset: Dataset, name: str | Output) -> Rows:
         """An output, or one of `_outputs`, for each row of a dataset. It is computed when read."""
@@ -212,7 +227,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if _is_few_plain_rows(X):
             parameters.check(self, self._rules)
             self._require_columns(X.shape[1])
-            return self._guarded(output, output.dtype or X.dtype, Places())(plain(X, X.dtype))
+            return self._on_complete(output, output.dtype or X.dtype)(plain(X, X.dtype))
         with self._runtime() as runtime:
             dataset = self._open(runtime, X)
             for note in dataset.unseen:

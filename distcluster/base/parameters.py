@@ -32,7 +32,7 @@ def integer(least: int) -> Rule:
 
 
 def _is_number(value: Any, kind: type = Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool) and abs(value) < np.inf  # type: ignore[arg-type]
+    return isinstance(value, (int, kind)) and not isinstance(value, bool) and abs(value) < np.inf  # type: ignore[arg-type]
 
 
 NONE = one_of(None)

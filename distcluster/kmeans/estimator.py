@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from distcluster.arrays import Array, Block
 from distcluster.base import parameters as rule
-from distcluster.base.choice import Choice
 from distcluster.base.em import Data, History, Restart
 from distcluster.base.estimator import Estimator, Output, warn
 from distcluster.base.inputs import Prepared
@@ -21,28 +20,23 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.io.files import redact
 from distcluster.kmeans.capacity import Capacity, within_capacity
-from distcluster.kmeans.choosing import by_silhouette
 from distcluster.kmeans.fitting import (
     Clusters,
     in_long_blocks,
-    in_proportion,
     kmeans,
     many_kmeans,
-    sample_for,
-    seeds,
 )
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.kernels.distances import distances
 from distcluster.kmeans.lloyd import Lloyd, label
 from distcluster.kmeans.many import Rules, is_many
 from distcluster.kmeans.representatives import representatives
-from distcluster.kmeans.seeding import random_rows
+from distcluster.kmeans.starts import SEARCHES, restarts, searches, starts_for
 from distcluster.kmeans.streaming import Pending, Summary, absorb, centers_of, parts_for
 from distcluster.kmeans.ward import linkage
-from distcluster.simd.frame import dense
 from distcluster.storage.rows import MemoryRows, Rows
 
-INITS = "k-means||", "k-means++", "random"
+INITS = *SEARCHES, "random"
 # Beyond so many values in the centres, `tol` grows with them, so that neither time nor inertia
 # jumps at any k. At most it stops at 1% a pass, where on embeddings all later passes gain 0.5%.
 PATIENT_VALUES, MOST_HASTE = 8000, 100
@@ -132,7 +126,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         "metric": rule.METRIC,
     }
     labels_: Any
-    _streaming = False
     _pending: Pending | None = None
     _summary: Summary | None = None
 
@@ -186,11 +179,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """
         if self.n_clusters == "auto" or self.max_cluster_size is not None:
             raise ValueError("partial_fit needs a number for n_clusters, and no max_cluster_size.")
-        self._streaming = True
-        try:
-            return self._fit(X, sample_weight)
-        finally:
-            del self._streaming
+        return self._fit_batch(X, sample_weight)
 
     if not TYPE_CHECKING:
 
@@ -283,15 +272,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         self._keep_choice(None)
         if self._streaming:
             return self._absorb(runtime, dataset, prepared, k)
+        earlier = self._earlier._points if self._earlier else None
         if many:
             haste = np.clip(k * d / PATIENT_VALUES, 1, MOST_HASTE)
             rules = Rules(
                 self.metric == "cosine", self.tol * haste, self.max_iter, not self._earlier
             )
-            starts = [self._earlier._points] if self._earlier else [k] * self._restarts
+            starts = [k] * restarts(self) if earlier is None else [earlier]
             found = many_kmeans(runtime, prepared, starts, rules, self.seed_)
         else:
-            models = self._starts(runtime, replace(prepared, data=data), k)
+            models, choice = starts_for(runtime, replace(prepared, data=data), self, k, earlier)
+            self._keep_choice(choice)
             found = kmeans(runtime, data, models, self.max_iter)
         if self.max_cluster_size is not None:
             self._require_room(len(found.centers), data.rows.shape[0])
@@ -364,16 +355,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 f"{-(-n // k):,}, or n_clusters to {-(-n // self.max_cluster_size):,}."
             )
 
-    @property
-    def _searches(self) -> bool:
-        return isinstance(self.init, str) and self.init in INITS[:2]
-
-    @property
-    def _restarts(self) -> int:
-        return int(self.n_init) if self.n_init != "auto" else 1 if self._searches else 10
-
     def _is_many(self, k: int, d: int, sparse: bool) -> bool:
-        own_start = self._searches or _is_path(self.init)
+        own_start = searches(self) or _is_path(self.init)
         return own_start and self.n_clusters != "auto" and is_many(k, d, sparse)
 
     def _model_bytes(self, k: int, d: int, sparse: bool = False) -> int:
@@ -381,38 +364,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if self._streaming:
             return 128 * parts_for(k, d) * d
         return (24 if self._is_many(k, d, sparse) and not self.max_cluster_size else 128) * k * d
-
-    def _starts(self, runtime: Runtime, prepared: Prepared, k: int) -> list[Lloyd]:
-        data, columns, restarts = prepared.data, prepared.seen.columns, self._restarts
-        spherical, shape = self.metric == "cosine", (k, data.rows.width)
-        if self.n_clusters == "auto":
-            if not self._searches:
-                raise ValueError(
-                    "n_clusters='auto' finds its own centres, so init cannot be given."
-                )
-            chosen = by_silhouette(runtime, data, columns.weight, k, spherical, self.seed_)
-            self._keep_choice(Choice(**chosen.choice))
-            return [Lloyd(Centers(chosen.model["centers"]), spherical, least_gain=self.tol)]
-        if isinstance(self._earlier, KMeans):
-            return [Lloyd(Centers(self._earlier._points), spherical, least_gain=self.tol)]
-        if self._searches:
-            task = columns.weight, k, restarts, spherical, self.seed_
-            best = seeds(runtime, data, *task, least=in_proportion(data.rows))[0]
-            return [Lloyd(Centers(best), spherical, least_gain=self.tol)]
-        origin = prepared.preparation.origin
-        if isinstance(self.init, str):
-            sample = sample_for(runtime, data, columns.weight, k, self.seed_)
-            starts = [random_rows(runtime, sample, k, [self.seed_, 6, i]) for i in range(restarts)]
-        else:
-            starts = [self.init]
-            if callable(self.init):
-                X = sample_for(runtime, data, columns.weight, k, self.seed_).rows.whole()
-                X = dense(X) - origin if np.any(origin) else X
-                state = np.random.RandomState(self.seed_ % 2**32)
-                starts = [self.init(X, k, random_state=state) for _ in range(restarts)]
-            starts = [rule.finite_array("init", start, shape) + origin for start in starts]
-        model = Lloyd(Centers(starts[0]), spherical, self.tol * float(columns.variance.mean()))
-        return [model.at(start) for start in starts]
 
     @property
     def _points(self) -> Array:

@@ -51,7 +51,9 @@ def in_telling_columns(runtime: Runtime, sample: Data, k: int) -> tuple[Data, Ar
     scatter = survey(runtime, *sample).columns.scatter
     kept = np.sort(np.argsort(-scatter, kind="stable")[:count])
     rows = sample.rows.map(operator.itemgetter((slice(None), kept)), tail=(count,))
-    return Data(runtime.materialize(rows), sample.weights), kept
+    # Room for sparse blocks comes with a folder to spill into, which a single one does not need.
+    rows = runtime.cached(rows) if len(rows.grid) == 1 else runtime.materialize(rows)
+    return Data(rows, sample.weights), kept
 
 
 def for_many_passes(runtime: Runtime, sample: Data, k: int) -> Data:

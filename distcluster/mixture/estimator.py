@@ -21,24 +21,20 @@ from distcluster.base.inputs import Prepared, require_enough
 from distcluster.base.preparation import Preparation
 from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
-from distcluster.kmeans.coreset import viewed
-from distcluster.kmeans.fitting import sample_for
-from distcluster.kmeans.seeding import random_rows
-from distcluster.mixture.choosing import OUTLIER_SHARE, by_bic, choice_of
+from distcluster.mixture.choosing import OUTLIER_SHARE
 from distcluster.mixture.covariances import COVARIANCES, Diagonal, form_of
-from distcluster.mixture.em import EM, from_centers, model_bytes
+from distcluster.mixture.em import EM, model_bytes
 from distcluster.mixture.family import FLOOR, Family, free_parameters
 from distcluster.mixture.fitting import mixture
-from distcluster.mixture.given import checked_mixture, checked_spreads, checked_weights
+from distcluster.mixture.given import checked_mixture
 from distcluster.mixture.kernels.gaussians import Gaussians
-from distcluster.mixture.starts import starts_for
+from distcluster.mixture.outset import outset
 from distcluster.mixture.streaming import carried_on
-from distcluster.mixture.views import bounding_box, plain_view, widest
+from distcluster.mixture.views import bounding_box, widest
 from distcluster.simd.frame import dense
 from distcluster.storage.rows import Rows
 
 MATRICES = "covariances_", "precisions_", "precisions_cholesky_"
-MOST_CANDIDATE_VALUES = 2**23  # "auto" leaves out a type with more, on any machine alike.
 
 _FACTORIZED: WeakKeyDictionary[Any, tuple[tuple[Any, ...], Gaussians]] = WeakKeyDictionary()
 
@@ -136,7 +132,6 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     _saved_rows: ClassVar = ()
     means_: Array
     history_: list[Any]
-    _streaming = False
     _weight: float | None = None
     _floor: Array | None = None
 
@@ -207,11 +202,7 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         Later ones may be of any size, and each row counts alike. Parameters that were given count
         as much as the first batch that follows them.
         """
-        self._streaming = True
-        try:
-            return self._fit(X, sample_weight)
-        finally:
-            del self._streaming
+        return self._fit_batch(X, sample_weight)
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit, and return the likeliest component of each row."""
@@ -304,7 +295,10 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             previous = self.history_[-1] + volume if self.history_ else None
             starts = [EM(family.member(self._gaussians), family, self.tol, previous)]
         else:
-            family, models = self._chosen(runtime, prepared, family, k)
+            family, models, choice, self.covariance_scores_ = outset(
+                runtime, prepared, self, family, k, self._streaming
+            )
+            self._keep_choice(choice)
             starts = [EM(x, family, self.tol) for x in models]
         found = mixture(runtime, data, starts, self.max_iter)
 
@@ -410,66 +404,6 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             return family
         own = bounding_box(runtime, prepared.data, prepared.seen, family.floor)
         return replace(family, box=widest(box, own) if later and box is not None else own)
-
-    def _chosen(
-        self, runtime: Runtime, prepared: Prepared, family: Family, k: int
-    ) -> tuple[Family, list[Gaussians]]:
-        """Settle all that is "auto", and find the starts."""
-        self._keep_choice(None)
-        self.covariance_scores_ = None
-        families, counts = [family], range(1 if self.n_components == "auto" else k, k + 1)
-        if family.kind == "auto":
-            families = [replace(family, kind=kind) for kind in COVARIANCES]
-            families = [
-                x for x in families if x.kind == "diag" or x.values(k) <= MOST_CANDIDATE_VALUES
-            ]
-        elif self.n_components != "auto":
-            return family, self._starts(runtime, prepared, family, k)
-        found = by_bic(runtime, prepared.data, prepared.seen, families, counts, self.seed_)
-        best = int((least := found.scores.min(axis=1)).argmin())
-        if family.kind == "auto":
-            scored = zip(families, least.tolist(), strict=True)
-            self.covariance_scores_ = {x.kind: bic for x, bic in scored if bic < math.inf}
-        if self.n_components != "auto":
-            return families[best], self._starts(runtime, prepared, families[best], k)
-        self._keep_choice(choice_of(found.scores[best]))
-        return families[best], [Gaussians(**found.model)]
-
-    def _starts(
-        self, runtime: Runtime, prepared: Prepared, family: Family, k: int
-    ) -> list[Gaussians]:
-        data, seen = prepared.data, prepared.seen
-        if len(given := self._given(data.rows.width, family)) == 3:
-            return [family.member(Gaussians(**given))]
-        if "means" in given:
-            starts = from_centers(runtime, data, family, seen, [given["means"]])
-        elif self.init_params in ("kmeans", "k-means++"):
-            starts = starts_for(
-                runtime, prepared, family, k, self.n_init, self.seed_, self._streaming
-            )
-        else:
-            whole = viewed(data, plain_view(family, seen))
-            sample = sample_for(runtime, whole, seen.columns.weight, k, self.seed_)
-            centers = [
-                random_rows(runtime, sample, k, [self.seed_, 6, i]) for i in range(self.n_init)
-            ]
-            starts = from_centers(runtime, data, family, seen, centers)
-        return [replace(start, **given) for start in starts]
-
-    def _given(self, d: int, family: Family) -> dict[str, Any]:
-        k, given = self.n_components, {}
-        if self.weights_init is not None:
-            given["weights"] = checked_weights("weights_init", self.weights_init, k)
-        if self.means_init is not None:
-            given["means"] = (
-                rule.finite_array("means_init", self.means_init, (k, d)) + self._preparation.origin
-            )
-        if self.precisions_init is not None:
-            precisions = checked_spreads("precisions_init", self.precisions_init, family.kind, k, d)
-            given["covariances"] = family.nearest(
-                np.linalg.inv(precisions) if precisions.ndim == 3 else 1 / precisions
-            )
-        return given
 
     @property
     def _form(self) -> Diagonal:
