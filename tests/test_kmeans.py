@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -170,6 +171,13 @@ def test_sparse_rows_give_the_dense_result(blobs, form, metric):
     assert_allclose(sparse.cluster_centers_, dense.cluster_centers_, atol=1e-10)
     assert_array_equal(sparse.labels_, dense.labels_)
     assert_allclose(sparse.transform(form(X)), dense.transform(X), atol=1e-9)
+
+
+def test_a_small_sparse_fit_needs_no_disk(tmp_path):
+    X = sp.random_array((200, 5000), density=0.01, format="csr", rng=0)
+    (tmp_path / "file").touch()
+    with dask.config.set({"temporary-directory": str(tmp_path / "file")}):
+        assert_describes_all_rows(KMeans(3, random_state=0).fit(X), X.toarray())
 
 
 def test_sparse_rows_stay_sparse():

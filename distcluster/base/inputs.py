@@ -124,7 +124,7 @@ def prepare(
 
 
 def places_of(dataset: Dataset) -> Places:
-    return Places(dataset.feature_names, dataset.origins, dataset.notes)
+    return Places(dataset.feature_names, dataset.origins, dataset.notes, dataset.nouns)
 
 
 def gaps_of(runtime: Runtime, dataset: Dataset) -> Gaps | None:

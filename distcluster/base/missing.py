@@ -33,6 +33,7 @@ class Places:
     """The name and the first row of each file or table."""
     notes: Sequence[str] = ()
     """The reader's, of which some may say why values are missing."""
+    nouns: tuple[str, str] = "row", "column"
 
     def refusal(self, gaps: Gaps, among: str = "") -> MissingValuesError:
         first = "; ".join(
@@ -50,8 +51,8 @@ class Places:
 
     def note(self, gaps: Gaps, done: str = "Skipped") -> str:
         worst = np.argsort(-gaps.by_column, kind="stable")[: np.count_nonzero(gaps.by_column)]
-        costs = [f"column {self._column(j)} in {gaps.by_column[j]:,}" for j in worst]
-        rows = count(gaps.rows, "row")
+        rows, column = count(gaps.rows, self.nouns[0]), self.nouns[1]
+        costs = [f"{column} {self._column(j)} in {gaps.by_column[j]:,}" for j in worst]
         return f"{done} {rows} with missing values: {listed(costs, COLUMNS_SHOWN)}."
 
     def unobserved(self, j: int) -> ValueError:

@@ -16,8 +16,9 @@ from distcluster.storage.rows import Rows, places
 
 
 def check_centers(request: Request, model: Estimator) -> None:
-    for name in (flag.name for flag in CENTERS if getattr(request, flag.name) is not None):
-        flag, value = f"--{name.replace('_', '-')}", getattr(request, name)
+    for name, flag in ((x.name, x.spellings[0]) for x in CENTERS):
+        if (value := getattr(request, name)) is None:
+            continue
         if not isinstance(model, KMeans):
             raise ValueError(f"{flag} needs k-means, but the run is a {type(model).__name__}.")
         if value < 1:

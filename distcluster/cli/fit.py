@@ -15,6 +15,7 @@ from distcluster.base.estimator import Estimator
 from distcluster.base.saving import model_record, restored, saved_parameters
 from distcluster.base.survey import digest
 from distcluster.cli.destinations import check_apart, check_files, check_inputs, write_labels
+from distcluster.cli.flags import PREPARATION
 from distcluster.cli.parser import METHODS, Request
 from distcluster.cli.plan import plan
 from distcluster.cli.run import Run
@@ -179,10 +180,11 @@ def _require_same_settings(request: Request, record: Mapping[str, Any], model: E
     before = {**stored["parameters"], "random_state": stored["fitted"]["seed_"]}
     if asked["random_state"] is None:
         del asked["random_state"]
+    spelt = {x.name: x.spellings[0] for x in METHODS[request.command].flags + PREPARATION}
     for name, value in asked.items():
         if fingerprint(old := before.get(name, value)) != fingerprint(value):
             values = "" if np.ndim(old) or np.ndim(value) else f" was {old}, and is now {value}"
-            raise _differs(request, f"other settings (--{name.replace('_', '-')}{values})")
+            raise _differs(request, f"other settings ({spelt.get(name, name)}{values})")
     for name in set(request.outputs) - set(record):
         if name == "embedding" or not request.labels:  # The model alone can export the others.
             raise _differs(request, f"a command without --outputs {name}")

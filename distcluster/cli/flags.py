@@ -20,6 +20,11 @@ class Flag(NamedTuple):
     aliases: tuple[str, ...]
     settings: dict[str, Any]
 
+    @property
+    def spellings(self) -> tuple[str, ...]:
+        """The shortest first."""
+        return *self.aliases, "--" + self.name.replace("_", "-")
+
 
 def flag(name: str, text: str, value: str | None = None, *aliases: str, **settings: Any) -> Flag:
     shown = {"metavar": value} if value else {}

@@ -153,8 +153,7 @@ def build() -> argparse.ArgumentParser:
         for title, members in groups.items():
             group = command.add_argument_group(title)
             for flag in members:
-                spelt = "--" + flag.name.replace("_", "-")
-                group.add_argument(*flag.aliases, spelt, dest=flag.name, **flag.settings)
+                group.add_argument(*flag.spellings, dest=flag.name, **flag.settings)
 
     shared = {"input": flags.READ, "resources": flags.RESOURCES + flags.CLUSTER}
     for name, method in METHODS.items():

@@ -89,6 +89,8 @@ class Dataset:
     """Of the features that have one, by their places."""
     masked: bool = False
     """Whether the file marks the cells that have no data, so that they are no mistake."""
+    nouns: tuple[str, str] = "row", "column"
+    """What its owner calls a row and a column."""
 
     @property
     def n_samples(self) -> int:

@@ -60,8 +60,8 @@ def test_a_finished_run_is_left_as_it_is(summary_of, table):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        ("kmeans table.csv -k 4", "--n-clusters was 3, and is now 4"),
-        ("kmeans table.csv -k 3 --seed 2", "--random-state was 1, and is now 2"),
+        ("kmeans table.csv -k 4", "-k was 3, and is now 4"),
+        ("kmeans table.csv -k 3 --seed 2", "--seed was 1, and is now 2"),
         ("kmeans table.csv -k 3 --columns a,b", "other data"),
         ("kmeans table.csv -k 3 --id-column name", "other data"),
         ("kmeans changed.csv -k 3", "other data"),

@@ -360,6 +360,14 @@ def test_a_graphs_labels_are_in_the_order_of_its_nodes():
     )
 
 
+def test_a_scenes_note_speaks_of_pixels_and_bands(tmp_path):
+    values = X.copy()
+    values[:3, 2] = -9999
+    geotiff(path := tmp_path / "scene.tif", values, nodata=-9999)
+    (note,) = KMeans(2).fit(path).notes_
+    assert note.startswith("Skipped 3 pixels with missing values: band ")
+
+
 @pytest.mark.parametrize("suffix", ["tif", "nc"])
 @pytest.mark.parametrize("source", ["tif", "nc"])
 def test_a_map_lies_on_its_scenes_grid(tmp_path, source, suffix):
@@ -372,28 +380,10 @@ def test_a_map_lies_on_its_scenes_grid(tmp_path, source, suffix):
     else:
         netcdf(path, values)
     assert_array_equal(rows_of(path), values)
-    target, labels = (
-        tmp_path / f"map.{suffix}",
-        KMeans(2, missing="skip", random_state=0).fit_predict(values),
-    )
-    command = list(
-        map(
-            str,
-            [
-                "kmeans",
-                path,
-                "-k",
-                2,
-                "--seed",
-                0,
-                "-q",
-                "-o",
-                tmp_path / "run",
-                "--labels",
-                target,
-            ],
-        )
-    )
+    target = tmp_path / f"map.{suffix}"
+    labels = KMeans(2, missing="skip", random_state=0).fit_predict(values)
+    options = ["-k", 2, "--seed", 0, "-q", "-o", tmp_path / "run", "--labels", target]
+    command = list(map(str, ["kmeans", path, *options]))
     assert not main(command)
     assert not main(command)  # The same map is no obstacle, but another file is.
     assert main([*command[:-1], str(path), "--overwrite"])

@@ -139,6 +139,7 @@ def open_geotiff(
         description={"map_shape": list(layout.shape), "map_dims": None},
         units=units,
         masked=masked,
+        nouns=("pixel", "band"),
     )
 
 
