@@ -98,7 +98,7 @@ def _summary(outcomes: Sequence[Outcome]) -> Iterator[str]:
 
 
 def _time(seconds: float) -> str:
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
+    return f"{seconds:.3g} s" if round(seconds, 3) >= 1 else f"{1e3 * seconds:.3g} ms"
 
 
 def _score(outcome: Outcome, entry: Entry, metric: Metric) -> str:
