@@ -32,6 +32,7 @@ def integer(least: int) -> Rule:
 
 
 def _is_number(value: Any, kind: type = Real) -> bool:
+    # Naming `int` skips the slow test for an abstract class, which a one-row predict would feel.
     return isinstance(value, (int, kind)) and not isinstance(value, bool) and abs(value) < np.inf  # type: ignore[arg-type]
 
 

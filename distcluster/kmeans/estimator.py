@@ -20,12 +20,7 @@ from distcluster.engine.runtime import Runtime
 from distcluster.io.dataset import Dataset
 from distcluster.io.files import redact
 from distcluster.kmeans.capacity import Capacity, within_capacity
-from distcluster.kmeans.fitting import (
-    Clusters,
-    in_long_blocks,
-    kmeans,
-    many_kmeans,
-)
+from distcluster.kmeans.fitting import Clusters, in_long_blocks, kmeans, many_kmeans
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.kernels.distances import distances
 from distcluster.kmeans.lloyd import Lloyd, label

@@ -17,6 +17,7 @@ from distcluster.kmeans.layout import in_telling_columns, search_work, sparse_bl
 from distcluster.kmeans.lloyd import Lloyd, label
 from distcluster.kmeans.many import Progress, Rules, many_means
 from distcluster.kmeans.search import search
+from distcluster.kmeans.seeding import random_rows
 from distcluster.simd.casts import working_type
 from distcluster.simd.frame import squared_lengths
 from distcluster.storage.rows import BLOCKS_TO_SHARE, JoinedRows, MemoryRows, Rows
@@ -74,6 +75,14 @@ def in_proportion(rows: Rows) -> int:
 def sample_for(runtime: Runtime, data: Data, total: float, k: int, seed: int) -> Data:
     """A coreset that is large enough to search for `k` centres on."""
     return coreset(runtime, data, total, sample_size(data.rows, k), k, seed)
+
+
+def random_starts(
+    runtime: Runtime, data: Data, total: float, k: int, restarts: int, seed: int
+) -> list[Array]:
+    """For each restart, `k` rows that are drawn from one coreset."""
+    sample = sample_for(runtime, data, total, k, seed)
+    return [random_rows(runtime, sample, k, [seed, 6, i]) for i in range(restarts)]
 
 
 def seeds(

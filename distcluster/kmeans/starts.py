@@ -10,10 +10,9 @@ from distcluster.base.inputs import Prepared
 from distcluster.base.parameters import finite_array
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.choosing import by_silhouette
-from distcluster.kmeans.fitting import in_proportion, sample_for, seeds
+from distcluster.kmeans.fitting import in_proportion, random_starts, sample_for, seeds
 from distcluster.kmeans.kernels.centers import Centers
 from distcluster.kmeans.lloyd import Lloyd
-from distcluster.kmeans.seeding import random_rows
 from distcluster.simd.frame import dense
 
 SEARCHES = "k-means||", "k-means++"
@@ -56,12 +55,12 @@ def starts_for(
 def _unsearched(runtime: Runtime, prepared: Prepared, options: Any, k: int) -> list[Array]:
     """Centres that are random rows, or that the user's array or function gives."""
     init, seed, origin = options.init, options.seed_, prepared.preparation.origin
-    given, turns = [init], range(restarts(options))
-    if isinstance(init, str) or callable(init):
-        sample = sample_for(runtime, prepared.data, prepared.seen.columns.weight, k, seed)
-        if isinstance(init, str):
-            return [random_rows(runtime, sample, k, [seed, 6, i]) for i in turns]
-        X, state = sample.rows.whole(), np.random.RandomState(seed % 2**32)
+    data, total, given = prepared.data, prepared.seen.columns.weight, [init]
+    if isinstance(init, str):
+        return random_starts(runtime, data, total, k, restarts(options), seed)
+    if callable(init):
+        X = sample_for(runtime, data, total, k, seed).rows.whole()
         X = dense(X) - origin if np.any(origin) else X
-        given = [init(X, k, random_state=state) for _ in turns]
-    return [finite_array("init", x, (k, prepared.data.rows.width)) + origin for x in given]
+        state = np.random.RandomState(seed % 2**32)
+        given = [init(X, k, random_state=state) for _ in range(restarts(options))]
+    return [finite_array("init", x, (k, data.rows.width)) + origin for x in given]

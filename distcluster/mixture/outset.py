@@ -11,8 +11,7 @@ from distcluster.base.inputs import Prepared
 from distcluster.base.parameters import finite_array
 from distcluster.engine.runtime import Runtime
 from distcluster.kmeans.coreset import viewed
-from distcluster.kmeans.fitting import sample_for
-from distcluster.kmeans.seeding import random_rows
+from distcluster.kmeans.fitting import random_starts
 from distcluster.mixture.choosing import by_bic, choice_of
 from distcluster.mixture.covariances import COVARIANCES
 from distcluster.mixture.em import from_centers
@@ -71,8 +70,7 @@ def _starts(
         starts = starts_for(runtime, prepared, family, k, options.n_init, seed, streaming)
     else:
         whole = viewed(data, plain_view(family, seen))
-        sample = sample_for(runtime, whole, seen.columns.weight, k, seed)
-        centers = [random_rows(runtime, sample, k, [seed, 6, i]) for i in range(options.n_init)]
+        centers = random_starts(runtime, whole, seen.columns.weight, k, options.n_init, seed)
         starts = from_centers(runtime, data, family, seen, centers)
     return [replace(start, **given) for start in starts]
 
